@@ -1,0 +1,2 @@
+_target_: runner.data.Buffer
+size: 1_000_000

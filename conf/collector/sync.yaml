@@ -1,0 +1,2 @@
+_target_: runner.envs.SyncPool
+num_envs: 1

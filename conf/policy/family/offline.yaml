@@ -1,0 +1,8 @@
+defaults:
+  - neural
+  - _self_
+  - override /trainer: offline
+  - override /buffer: null
+
+policy:
+  normalize_obs: true

@@ -1,0 +1,9 @@
+defaults:
+  - family/actor_critic
+  - _self_
+
+policy:
+  _target_: runner.policies.SAC
+  alpha: auto
+  initial_alpha: 1
+  target_entropy: null

@@ -1,0 +1,8 @@
+policy:
+  hidden_sizes: [64, 64]
+  lr: 1e-3
+  gamma: 0.98
+
+trainer:
+  total_steps: 20_000
+  step_per_epoch: 2000

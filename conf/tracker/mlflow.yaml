@@ -1,0 +1,3 @@
+_target_: runner.tracking.MLflow
+uri: null
+experiment: runner

@@ -1,0 +1,6 @@
+defaults:
+  - family/common
+  - _self_
+
+_target_: runner.training.OfflineTrainer
+batch_size: 256

@@ -1,0 +1,2 @@
+_target_: gymnasium.wrappers.TimeLimit
+max_episode_steps: 1000

@@ -1,0 +1,3 @@
+"""What is done with finished runs."""
+
+__all__: list[str] = []

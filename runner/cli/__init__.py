@@ -1,0 +1,3 @@
+"""One file per command, and the terminal's output."""
+
+__all__: list[str] = []

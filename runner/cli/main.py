@@ -1,0 +1,87 @@
+"""Chooses the command, and turns its outcome into an exit status."""
+
+import importlib
+import textwrap
+
+from runner.errors import TrainingError, UsageError, suggest
+
+# Each has a module with `main(arguments) -> int`, imported only when it is asked for.
+_COMMANDS = {"evaluate": "evaluate", "record": "record", "ui": "ui"}
+
+HELP = """\
+Train, track and resume reinforcement-learning agents.
+
+Train
+  python -m runner env=Pendulum-v1 policy=sac
+  python -m runner env=CartPole-v1 policy=ppo collector.num_envs=4 trainer.total_steps=2e5
+  python -m runner env=my_envs:Maze-v0 +env.kwargs.size=9 policy=dqn policy.lr=lin_1e-3
+  python -m runner env=CartPole-v1 policy=bc dataset=cartpole.hdf5
+  python -m runner experiment=NAME                       conf/experiment/NAME.yaml
+  python -m runner -m env=CartPole-v1 policy=ppo,dqn seed=0,1,2
+  python -m runner resume=RUN [trainer.total_steps=2e6]
+
+Use a run (RUN is its folder, one of its checkpoints, or its MLflow id)
+  python -m runner evaluate RUN [--episodes N] [--seed S] [--json]
+  python -m runner record RUN --steps N --output FILE
+  python -m runner ui                                    MLflow's table of runs
+
+Choose
+  env=      any Gymnasium id, or MODULE:ID
+{groups}
+
+Add --cfg job to see every key with its value; docs/configuration.md explains them.
+Files in ./conf and modules in this folder are found by themselves."""
+
+
+def main(arguments: list[str]) -> int:
+    if (
+        not arguments
+        or arguments[0] == "help"
+        or (_wants_help(arguments) and arguments[0] not in _COMMANDS)
+    ):
+        print(_help())
+        return 0
+    from runner.cli import terminal
+
+    terminal.show_log()
+    try:
+        return _run(arguments)
+    except UsageError as error:
+        terminal.error(str(error))
+        return 2
+    except TrainingError as error:
+        terminal.error(str(error))
+        return 1
+    except KeyboardInterrupt as interrupt:
+        return int(getattr(interrupt, "exit_status", 130))
+
+
+def _wants_help(arguments: list[str]) -> bool:
+    return "--help" in arguments or "-h" in arguments
+
+
+def _run(arguments: list[str]) -> int:
+    first, *rest = arguments
+    if first in _COMMANDS:
+        module = importlib.import_module(f"runner.cli.{_COMMANDS[first]}")
+        return int(module.main(rest))
+    if first.isidentifier():
+        raise UsageError(
+            f"There is no command {first}. {suggest(first, _COMMANDS)} To train, write KEY=VALUE."
+        )
+    from runner.cli import train
+
+    return train.main(arguments)
+
+
+def _help() -> str:
+    from runner.config.sources import options
+
+    lines = [
+        textwrap.fill(
+            ", ".join(names), 96, initial_indent=f"  {group + '=':<10}", subsequent_indent=" " * 12
+        )
+        for group in ("policy", "wrapper", "tracker")
+        if (names := options(group))
+    ]
+    return HELP.format(groups="\n".join(lines))

@@ -1,0 +1,82 @@
+"""Serve MLflow's UI for the local store, on this machine only, and open its table of runs."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+
+from runner.cli import arguments, terminal
+from runner.errors import TrainingError, UsageError
+from runner.tracking import mlflow_store
+from runner.tracking.uris import resolve_uri, sqlite_file, without_password
+
+_HOST = "127.0.0.1"
+
+
+def main(words: list[str]) -> int:
+    parser = arguments.Parser("ui", __doc__)
+    parser.add_argument("--port", type=arguments.count, metavar="N", help="5000, or a free one")
+    parser.add_argument("--uri", help="the store; MLFLOW_TRACKING_URI or outputs/ by default")
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    options = parser.parse_args(words)
+    uri = resolve_uri(options.uri)
+    if uri.startswith("http"):
+        terminal.out.print(
+            f"Runs are tracked on a server, which has the UI: {without_password(uri)}"
+        )
+        return 0
+    if (file := sqlite_file(uri)) and not file.exists():
+        raise UsageError(
+            f"There is no store at {file}. Train first, or run this where you trained."
+        )
+    port = _free_port(options.port)
+    newest = mlflow_store.open_store(uri).search_experiments(order_by=["creation_time DESC"])[0]
+    address = f"http://{_HOST}:{port}{mlflow_store.runs_page(newest.experiment_id)}"
+    serve = [
+        "server",
+        "--host",
+        _HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+        "--no-serve-artifacts",
+    ]
+    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with subprocess.Popen(
+        [sys.executable, "-m", "mlflow", *serve, "--uvicorn-opts", "--log-level warning"],
+        env=os.environ | settings,
+        cwd=file and file.parent,
+    ) as server:
+        try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                terminal.out.print(f"The runs are at {address}\nCtrl-C stops the server.")
+                if not options.no_browser:
+                    webbrowser.open(address)
+            raise TrainingError(f"MLflow's server has stopped, with status {server.wait()}.")
+        except KeyboardInterrupt:
+            return 0
+        finally:
+            server.terminate()
+
+
+def _free_port(asked: int | None) -> int:
+    for port in [asked] if asked else [5000, 0]:
+        with (
+            contextlib.suppress(OSError, OverflowError),
+            socket.create_server((_HOST, port)) as probe,
+        ):
+            return int(probe.getsockname()[1])
+    raise UsageError(f"Port {asked} is not free. Choose another with --port.")
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0

@@ -1,0 +1,65 @@
+"""What a collector's stream is made of, and its summary."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from runner.envs.slot import Episode
+from runner.spaces import Array
+
+
+@dataclass(slots=True)
+class Step:
+    """One step of each env in `env_ids`.
+
+    `rows` has the fields obs, action, reward, terminated, truncated and next_obs, with one entry
+    per env. `episodes` holds the episodes that this step finished, by env id.
+    """
+
+    env_ids: Sequence[int]
+    rows: Array
+    infos: list[dict[str, Any]]
+    episodes: dict[int, Episode]
+
+
+@dataclass(slots=True)
+class Summary:
+    """The means and deviations are None where no episode has finished."""
+
+    steps: int = 0
+    episodes: list[Episode] = field(default_factory=list)
+
+    @property
+    def returns(self) -> list[float]:
+        return [episode.total_reward for episode in self.episodes]
+
+    @property
+    def lengths(self) -> list[int]:
+        return [episode.length for episode in self.episodes]
+
+    @property
+    def return_mean(self) -> float | None:
+        return float(np.mean(self.returns)) if self.episodes else None
+
+    @property
+    def return_std(self) -> float | None:
+        return float(np.std(self.returns)) if self.episodes else None
+
+    @property
+    def length_mean(self) -> float | None:
+        return float(np.mean(self.lengths)) if self.episodes else None
+
+    @property
+    def length_std(self) -> float | None:
+        return float(np.std(self.lengths)) if self.episodes else None
+
+
+def summarise(steps: Iterable[Step]) -> Summary:
+    summary = Summary()
+    for step in steps:
+        summary.steps += len(step.env_ids)
+        if step.episodes:
+            summary.episodes += step.episodes.values()
+    return summary

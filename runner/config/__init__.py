@@ -1,0 +1,3 @@
+"""Composes, checks and instantiates configs. Hydra and OmegaConf stop here."""
+
+__all__: list[str] = []

@@ -1,0 +1,143 @@
+"""Instantiates a config. Whatever can be refused is refused here, before a folder is made."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.config import sources
+from runner.config.compose import compose
+from runner.config.environments import test_envs, training_envs
+from runner.config.targets import construct, locate, prepare
+from runner.data import Buffer, datasets
+from runner.engine.graphs import Engine
+from runner.errors import UsageError
+from runner.noise import GlobalStreams
+from runner.policies.base import Policy
+from runner.spaces import Space
+from runner.streams import Stream, spawn_seed
+from runner.training.callbacks import Callbacks
+from runner.training.speed import choose_threads
+from runner.training.tester import Tester
+from runner.training.trainer import Parts, Trainer
+
+
+def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester | None]:
+    """Writes into `config` what `auto` came to, for the device and the threads."""
+    device = _device(config["device"])
+    config["device"] = str(device)
+    cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+    torch.set_num_threads(1)  # so that the first weights do not depend on the machine's cores
+    GlobalStreams.seed(spawn_seed(config["seed"], Stream.GLOBAL))
+
+    kind = _check_pairing(config)
+    make_trainer = prepare(config["trainer"], "trainer", supplied=1)
+    prepare(config["policy"], "policy", supplied=2)  # its faults need not wait for slow envs
+    envs = test_pool = buffer = None
+    if kind != "offline":
+        envs = training_envs(config)
+        cleanup.callback(envs.close)
+    episodes = make_trainer.keywords["episode_per_test"]
+    if episodes:
+        # Making an env may draw from the global generators, and tests must leave no trace.
+        with GlobalStreams.forked(spawn_seed(config["seed"], Stream.TEST_GLOBAL)):
+            test_pool = test_envs(config, episodes)
+        cleanup.callback(test_pool.close)
+    elif make_trainer.keywords["stop_return"] is not None:
+        raise UsageError("trainer.stop_return needs tests. Set trainer.episode_per_test above 0.")
+
+    source = envs or _dataset(config)
+    spaces = source.observation_space, source.action_space
+    if test_pool is not None and (test_pool.observation_space, test_pool.action_space) != spaces:
+        raise UsageError(
+            f"{'The training envs have' if envs else config['dataset'] + ' has'} the spaces "
+            f"{spaces}, and the test envs {test_pool.observation_space, test_pool.action_space}. "
+            + ("A train_only wrapper must not change them." if envs else "Check env= and wrapper=.")
+        )
+    policy = build_policy(config, *spaces, device)
+    if isinstance(source, Buffer):
+        buffer = source
+    elif kind == "offpolicy":
+        if not config.get("buffer"):
+            raise UsageError("The off-policy trainer needs a buffer. Add buffer=uniform.")
+        buffer = prepare(config["buffer"], "buffer", supplied=3)(*spaces, source.num_envs)
+    callbacks = {
+        name: construct(prepare(section, f"callbacks.{name}"), f"callbacks.{name}")
+        for name, section in config["callbacks"].items()
+    }
+    engine = Engine(device)
+    trainer: Trainer = make_trainer(
+        Parts(config["seed"], policy, engine, Callbacks(callbacks), envs, buffer)
+    )
+    config["engine"]["threads"] = config["engine"]["threads"] or choose_threads(trainer)
+    torch.set_num_threads(config["engine"]["threads"])
+    return trainer, test_pool and Tester(policy, test_pool, engine, trainer.test_max_steps)
+
+
+def build_policy(
+    config: dict[str, Any], observation_space: Space, action_space: Space, device: torch.device
+) -> Policy:
+    make = prepare(config["policy"], "policy", supplied=2)
+    kind: Any = make.func
+    if not isinstance(action_space, kind.action_spaces):
+        able = [
+            name
+            for name, other in known_policies().items()
+            if isinstance(action_space, other.action_spaces)
+        ]
+        cure = (
+            f"These can: policy={', '.join(able)}." if able else "Add a wrapper that flattens it."
+        )
+        raise UsageError(f"The policy {kind.__name__} cannot act in {action_space}. {cure}")
+    with device:
+        policy: Policy = construct(make, "policy", observation_space, action_space)
+    return policy.eval()
+
+
+def known_policies() -> dict[str, type[Policy]]:
+    found = {}
+    for name in sources.options("policy"):
+        try:
+            found[name] = locate(compose([f"policy={name}"]).config["policy"], "policy")
+        except UsageError:
+            continue  # a broken file gets its own message when it is chosen
+    return found
+
+
+def _device(name: str) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
+    if index >= count:
+        raise UsageError(f"device={name}: torch sees {count} GPUs here. Use device=cpu.")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def _check_pairing(config: dict[str, Any]) -> str:
+    policy = locate(config["policy"], "policy")
+    if not (isinstance(policy, type) and issubclass(policy, Policy)):
+        raise UsageError("policy._target_ must name a subclass of runner.policies.Policy.")
+    kind: str = locate(config["trainer"], "trainer").kind
+    if kind not in policy.trainers:
+        cure = " or ".join(f"trainer={name}" for name in policy.trainers)
+        raise UsageError(
+            f"The policy {policy.__name__} cannot use trainer={kind}. It needs {cure}."
+        )
+    if kind == "offline" and not config["dataset"]:
+        raise UsageError(
+            "Offline training needs dataset=FILE. `python -m runner record` makes one."
+        )
+    if kind != "offline" and config["dataset"]:
+        raise UsageError(
+            f"trainer={kind} would ignore dataset=. Use an offline policy, such as bc."
+        )
+    if kind == "onpolicy" and config.get("buffer"):
+        raise UsageError("The on-policy trainer has no replay buffer. Add ~buffer.")
+    return kind
+
+
+def _dataset(config: dict[str, Any]) -> Buffer:
+    config["dataset"] = str(Path(config["dataset"]).expanduser().absolute())
+    return datasets.load(config["dataset"])

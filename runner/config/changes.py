@@ -1,0 +1,62 @@
+"""Overrides on top of a saved config, and which of them a resume can take."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from runner.config.compose import keys_of, quoted, unknown_key
+from runner.errors import UsageError
+from runner.schedules import Schedule
+
+# The count of updates so far follows from these, so a new value would rewrite the past.
+_FIXED = ("trainer._target_", "trainer.warmup_steps", "trainer.update_per_step")
+_FREE = ("trainer.", "engine.", "callbacks", "device", "dataset", "env.restore")
+
+
+def apply(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+    """Change `config`, and return the old and the new value of each key that has changed."""
+    try:
+        parsed = OverridesParser.create().parse_overrides([quoted(word) for word in overrides])
+    except HydraException as error:
+        raise UsageError(
+            f"Overrides are written KEY=VALUE: {str(error).splitlines()[0]}"
+        ) from error
+    changes = {}
+    for override in parsed:
+        key, known = override.key_or_group, set(keys_of(config))
+        if override.is_sweep_override():
+            raise UsageError(f"{override.input_line}: a saved run takes one value for each key.")
+        adds = override.is_add() or override.is_force_add()
+        if key not in known and not adds and key not in ("preset", "experiment"):
+            raise UsageError(unknown_key(key, known))
+        *parents, name = key.split(".")
+        section = config
+        for parent in parents:
+            if not isinstance(section.get(parent), dict):
+                section[parent] = {}
+            section = section[parent]
+        old = copy.deepcopy(section.get(name))
+        section[name] = None if override.is_delete() else override.value()
+        if section[name] != old:
+            changes[key] = (old, section[name])
+    return changes
+
+
+def check_resumable(changes: dict[str, tuple[Any, Any]]) -> None:
+    for key, values in changes.items():
+        rate = key.startswith("policy.") and all(map(_is_rate, values))
+        if key in _FIXED or not (rate or key.startswith(_FREE)):
+            raise UsageError(
+                f"{key} cannot change in a resume. Leave it out, or start a new run. A resume may "
+                "change the budget, the tests, the engine, callbacks, and rates such as policy.lr."
+            )
+
+
+def _is_rate(value: Any) -> bool:
+    try:
+        return value is None or bool(Schedule.parse(value))
+    except ValueError:
+        return False

@@ -1,0 +1,84 @@
+"""Finding a run, and opening what it saved."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from runner.config.schema import check_outline
+from runner.config.sources import make_importable
+from runner.errors import UsageError
+from runner.files import write_text
+from runner.runs.folder import RunFolder
+from runner.tracking.mlflow_store import folder_of
+from runner.tracking.uris import without_password
+
+if TYPE_CHECKING:
+    from runner.policies import Policy
+
+
+def save_config(folder: RunFolder, config: dict[str, Any]) -> None:
+    text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    write_text(folder.config_file, without_password(text))
+
+
+@dataclass
+class SavedRun:
+    folder: RunFolder
+    checkpoint: Path | None = None  # where the user named one
+
+    @classmethod
+    def find(cls, name: str | os.PathLike[str]) -> "SavedRun":
+        """`name` is a run's folder, one of its checkpoints, or its MLflow id."""
+        path = Path(name).expanduser().absolute()
+        if not path.exists() and re.fullmatch(r"[0-9a-f]{32}", str(name)):
+            path = folder_of(str(name))
+        if path.is_file() and RunFolder(path.parent.parent).exists():
+            return cls(RunFolder(path.parent.parent), path)
+        if not RunFolder(path).exists():
+            state = "is not a run's folder" if path.exists() else "does not exist"
+            raise UsageError(f"{path} {state}. Runs are in outputs/ENV/POLICY/TIME-ID.")
+        return cls(RunFolder(path))
+
+    def config(self) -> dict[str, Any]:
+        about, file = self.folder.about(), self.folder.config_file
+        if about.get("kind") == "sweep":
+            raise UsageError(f"{self.folder.path} is a sweep. Name one of the runs in it.")
+        try:
+            config: dict[str, Any] = yaml.safe_load(file.read_bytes())
+        except (OSError, yaml.YAMLError) as error:
+            raise UsageError(f"{file} cannot be read: {error}") from error
+        check_outline(config)
+        make_importable(Path.cwd())
+        make_importable(Path(about["project"]))
+        return config
+
+    def policy(self, which: str = "best") -> "Policy":
+        """On the CPU. A checkpoint that was named wins over `which`."""
+        import torch
+
+        from runner.config.build import build_policy
+        from runner.noise import GlobalStreams
+        from runner.runs.archive import load_tree
+        from runner.runs.checkpoints import Checkpoints
+        from runner.spaces import rebuild
+
+        if which not in ("best", "last"):
+            raise UsageError(f"checkpoint must be 'best' or 'last', not {which!r}.")
+        config = self.config()
+        files = [self.folder.best_file] if which == "best" else Checkpoints(self.folder).files()
+        file = self.checkpoint or (files[-1] if files else None)
+        if file is None or not file.exists():
+            raise UsageError(f"{self.folder.path} has no {which} checkpoint yet.")
+        agent = load_tree(file, only=("agent",))["agent"]
+        spaces = rebuild(agent["observation_space"]), rebuild(agent["action_space"])
+        with GlobalStreams.forked(0):  # the caller's generators are not for our initial weights
+            policy = build_policy(config, *spaces, torch.device("cpu"))
+        try:
+            policy.load_state_dict(agent["weights"])
+        except RuntimeError as error:
+            raise UsageError(f"{file} does not fit the policy in config.yaml: {error}") from error
+        return policy

@@ -1,0 +1,54 @@
+"""The checks that need no heavy import, so that most mistakes are answered at once."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from runner.config import sources
+from runner.errors import UsageError, suggest
+from runner.settings import Count, CountOrZero, check_settings
+
+Section = dict[str, Any]
+
+
+def _top_level(
+    *,
+    seed: CountOrZero,
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")],
+    env: Section,
+    policy: Section | None = None,
+    collector: Section,
+    trainer: Section,
+    engine: Section,
+    dataset: str | None,
+    buffer: Section | None = None,
+    wrapper: dict[str, Section | None] | list[Section] | None = None,
+    callbacks: dict[str, Section | None] | list[Section] | None = None,
+    tracker: dict[str, Section] | None = None,
+) -> None: ...
+
+
+def _engine(*, mode: Literal["auto", "eager", "compiled"], threads: Count | None) -> None: ...
+
+
+def _env(
+    *, id: str | None, kwargs: Section | None, max_episode_steps: Count | None, restore: bool
+) -> None: ...
+
+
+def check_outline(config: dict[str, Any]) -> None:
+    """Also brings the values to their types, and the lists to one form."""
+    config |= check_settings(_top_level, config, "")
+    config["engine"] = check_settings(_engine, config["engine"], "engine")
+    config["env"] = check_settings(_env, config["env"], "env")
+    config["env"]["kwargs"] = config["env"]["kwargs"] or {}
+    for group in ("wrapper", "callbacks", "tracker"):
+        entries = config.get(group) or {}
+        named = entries.items() if isinstance(entries, dict) else enumerate(entries)
+        config[group] = {str(name): entry for name, entry in named if entry is not None}
+    if not config["env"]["id"]:
+        raise UsageError("Choose an env, such as env=CartPole-v1. Any Gymnasium id will do.")
+    if "_target_" not in (config.get("policy") or {}):
+        raise UsageError(
+            f"Choose a policy with policy=NAME. {suggest('', sources.options('policy'))}"
+        )

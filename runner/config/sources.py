@@ -1,0 +1,154 @@
+"""Where Hydra finds configs: the user's ./conf, the package's, and any Gymnasium id."""
+
+import os
+import re
+import secrets
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.object_type import ObjectType
+from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.errors import UsageError
+
+PRIMARY = "config"
+UNSET = "none"  # the option of `env` and `policy` until the user gives one
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds conf/ inside the package, and a checkout beside it.
+BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_WHOLE_CONFIG_GROUPS = ("experiment", "preset")
+_LIST_GROUPS = ("wrapper", "tracker", "callbacks")
+_MOST_BYTES = 1_000_000
+
+
+def folders() -> list[Path]:
+    """The user's first, so that a file of theirs takes the place of ours."""
+    own = Path.cwd() / "conf"
+    return [own, BUILT_IN] if own.is_dir() and not own.samefile(BUILT_IN) else [BUILT_IN]
+
+
+def options(group: str) -> list[str]:
+    roots = [folder / group for folder in folders()]
+    found = {f.relative_to(root).as_posix() for root in roots for f in root.rglob("*.yaml")}
+    return sorted(name.removesuffix(".yaml") for name in found if not name.startswith("family/"))
+
+
+class FolderSource(ConfigSource):
+    """Hydra's own file source misses a `# @package` line behind a BOM, and then misplaces keys."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "runner"
+
+    def _file(self, config_path: str) -> Path:
+        return Path(self.path, config_path.removesuffix(".yaml") + ".yaml")
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        file = self._file(config_path)
+        try:
+            if file.stat().st_size > _MOST_BYTES:
+                raise ValueError(f"it is larger than {_MOST_BYTES:,} bytes")
+            text = file.read_text("utf-8-sig")
+            config = OmegaConf.create(text)
+            header = self._get_header_dict(text)
+        except UnicodeError as error:
+            raise UsageError(f"{file} is not UTF-8. Save it with that encoding.") from error
+        except (yaml.YAMLError, OmegaConfBaseException, ValueError, AssertionError) as error:
+            raise UsageError(f"{file} cannot be read: {error}") from error
+        if not isinstance(config, DictConfig):
+            raise UsageError(f"{file} must hold keys with values, and not a list.")
+        group, _, name = config_path.removesuffix(".yaml").partition("/")
+        if group in _WHOLE_CONFIG_GROUPS or (group == "policy" and "policy" in config):
+            header["package"] = header["package"] or "_global_"
+            _refuse_choices_as_values(config, file)
+        elif group in _LIST_GROUPS and "_target_" in config:
+            header["package"] = header["package"] or f"{group}.{name.replace('/', '_')}"
+        return ConfigResult(self.provider, self.full_path(), config, header)
+
+    def available(self) -> bool:
+        return Path(self.path).is_dir()
+
+    def is_group(self, config_path: str) -> bool:
+        return os.path.isdir(Path(self.path, config_path))
+
+    def is_config(self, config_path: str) -> bool:
+        # The user's conf/config.yaml may belong to another Hydra program.
+        foreign = self._file(config_path) == self._file(PRIMARY) and Path(self.path) != BUILT_IN
+        return not foreign and os.path.isfile(self._file(config_path))
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        names: Any = []
+        for entry in Path(self.path, config_path).iterdir():
+            path = f"{config_path}/{entry.name}".lstrip("/")
+            self._list_add_result(names, path, entry.name, results_filter)
+        return sorted(set(names))
+
+
+def _refuse_choices_as_values(config: DictConfig, file: Path) -> None:
+    content: Any = OmegaConf.to_container(config)
+    for group in ("env", "policy", "collector", "buffer", "trainer", "wrapper", "tracker"):
+        value = content.get(group)
+        names = isinstance(value, list) and (group == "tracker" or str in map(type, value))
+        if isinstance(value, str) or names:
+            raise UsageError(
+                f"{file}: `{group}: {value}` chooses a config, so it belongs in the defaults list:\n"
+                f"  defaults:\n    - override /{group}: {value}"
+            )
+
+
+class EnvIdSource(ConfigSource):
+    """Makes up `env/ID` for any id that has no file."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "gymnasium"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        group, _, name = config_path.removesuffix(".yaml").partition("/")
+        config = OmegaConf.create({"id": name} if group == "env" and name != UNSET else {})
+        return ConfigResult(self.provider, self.full_path(), config, {"package": None})
+
+    def available(self) -> bool:
+        return True
+
+    def is_group(self, config_path: str) -> bool:
+        return config_path in ("env", "experiment")
+
+    def is_config(self, config_path: str) -> bool:
+        return config_path.startswith("env/") or config_path == f"policy/{UNSET}"
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        return []
+
+
+class SearchPath(SearchPathPlugin):
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for folder in folders():
+            search_path.append("runner", f"{FolderSource.scheme()}://{folder}")
+        search_path.append("runner", f"{EnvIdSource.scheme()}://ids")
+
+
+def _as_folder_name(text: Any) -> str:
+    return re.sub(r"[^\w.-]|^\.", "-", str(text))[:100]
+
+
+def register() -> None:
+    for plugin in (FolderSource, EnvIdSource, SearchPath):
+        Plugins.instance().register(plugin)
+    OmegaConf.register_new_resolver("folder_name", _as_folder_name, replace=True)
+    OmegaConf.register_new_resolver(
+        "unique", lambda: secrets.token_hex(3), replace=True, use_cache=True
+    )
+
+
+def make_importable(project: Path) -> None:
+    """The user's modules are found in their project's folder, however the runner was started."""
+    if str(project) not in sys.path and project.is_dir():
+        sys.path.append(str(project))

@@ -1,0 +1,27 @@
+"""A function on a GPU, as one CUDA graph."""
+
+from collections.abc import Callable
+
+import torch
+
+from runner.engine.program import Program, UntraceableError
+from runner.engine.trace import trace
+
+
+def capture_on_cuda(function: Callable[[], None], program: Program) -> Callable[[], None]:
+    if any(storage.device.type != "cuda" for storage in program.outside.values()):
+        raise UntraceableError("it uses a tensor that is not on the GPU")
+    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        trace(function, threads=1)  # a warm-up on the capturing stream, which changes nothing
+    torch.cuda.current_stream().wait_stream(stream)
+    graph = torch.cuda.CUDAGraph()
+    for generator in program.generators:
+        graph.register_generator_state(generator)
+    try:
+        with torch.cuda.graph(graph, stream=stream):
+            function()
+    except RuntimeError as error:
+        raise UntraceableError(f"CUDA could not capture it: {error}") from error
+    return graph.replay

@@ -1,0 +1,148 @@
+"""One env, with the account of its episode and what it takes to restore it."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runner.envs.factory import Env, Meter, layers
+from runner.envs.snapshot import Snapshots, has_own_state
+from runner.errors import TrainingError
+from runner.spaces import as_value, pack
+from runner.streams import Stream, spawn_seed
+
+
+class Episode(NamedTuple):
+    total_reward: float
+    length: int
+    cut: bool = False  # by the pool's `max_steps`, not by the env
+
+
+class Slot:
+    """After a step that ends an episode, `episode` holds its account; otherwise it is None."""
+
+    def __init__(self, env: Env, seed: int, *, restore: bool) -> None:
+        self.env = env
+        self.episode: Episode | None = None
+        self.max_steps: int | None = None
+        self._seed = seed
+        self._meter = next((layer for layer in layers(env) if isinstance(layer, Meter)), None)
+        self._direct = has_own_state(env.unwrapped)
+        spec = env.unwrapped.spec
+        self._replays = restore and not self._direct and not (spec and spec.nondeterministic)
+        self._snapshots = Snapshots(env, whole=self._direct)
+        self._started = False
+        self._obs: Any = None
+        self._info: dict[str, Any] = {}
+        self._total, self._length = 0.0, 0
+        self._reset_early = False
+        # The open episode: the state before its reset (None if that was seeded), and its actions.
+        self._origin: dict[str, Any] | None = None
+        self._actions: list[Any] = []
+
+    def restart(self, seed: int) -> None:
+        """The next reset will be a seeded one."""
+        self._seed, self._started, self._reset_early = seed, False, False
+
+    def reset(self) -> tuple[Any, dict[str, Any]]:
+        if not self._reset_early:
+            self._reset()
+        self._reset_early = False
+        return self._obs, self._info
+
+    def _reset(self) -> bool:
+        """False if a wrapper kept the reset from the env, as after the loss of a life."""
+        origin = self._snapshots.take() if self._replays and self._started else None
+        length = self._meter.length if self._meter else 0
+        self._obs, self._info = self.env.reset(seed=None if self._started else self._seed)
+        if self._started and self._meter and not self.episode and self._meter.length >= length > 0:
+            return False
+        if not self._started:
+            self._check_observation()
+        self._started, self._origin, self._actions = True, origin, []
+        self._total, self._length = 0.0, 0
+        return True
+
+    def _check_observation(self) -> None:
+        try:
+            pack(self.env.observation_space, self._obs)
+        except ValueError as error:
+            raise TrainingError(
+                f"The env's observation does not fit its space: {error}."
+            ) from error
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if self._replays:
+            self._actions.append(action if type(action) is int else action.copy())
+        obs, raw_reward, terminated, truncated, info = self.env.step(action)
+        reward = float(raw_reward)
+        self._obs = obs
+        self._total += reward
+        self._length += 1
+        self.episode = None
+        if terminated or truncated:
+            if self._meter is None:
+                self.episode = Episode(self._total, self._length)
+            else:
+                obs = copy.deepcopy(obs)  # the env may reuse its memory in the reset
+                self._close_metered(self._meter)
+        elif self._length == self.max_steps:
+            truncated, self.episode = True, Episode(self._total, self._length, cut=True)
+        return obs, reward, terminated, truncated, info
+
+    def _close_metered(self, meter: Meter) -> None:
+        episode = Episode(meter.total, meter.length)
+        # Where a wrapper ended it, only the reset shows whether the env's episode goes on.
+        self._reset_early = not meter.done
+        if meter.done or self._reset():
+            self.episode = episode
+
+    def state_dict(self) -> dict[str, Any]:
+        if not self._started:
+            return {"seed": self._seed, "started": False}
+        return {
+            "seed": self._seed,
+            "started": True,
+            "snapshot": self._origin if self._replays else self._snapshots.take(),
+            "replays": self._replays,
+            "actions": np.array(self._actions),
+            "obs": pack(self.env.observation_space, self._obs),
+            "total": self._total,
+            "length": self._length,
+            "episode": self.episode and tuple(self.episode),
+            "reset_early": self._reset_early,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """False if the env could not be restored. It then starts anew, from a new seed."""
+        self.restart(state["seed"])
+        if not state["started"]:
+            return True
+        if self._direct:
+            self._reset()
+            self._snapshots.restore(state["snapshot"])
+            self._obs = as_value(self.env.observation_space, state["obs"])
+            self._total, self._length = state["total"], state["length"]
+        elif not (self._replays and state["replays"] and self._replay(state)):
+            if not state["replays"]:
+                self._snapshots.restore(state["snapshot"])  # wrappers keep their statistics
+            self.restart(spawn_seed(state["seed"], Stream.ENVS))
+            return False
+        self.episode = state["episode"] and Episode(*state["episode"])
+        self._reset_early = state["reset_early"]
+        return True
+
+    def _replay(self, state: dict[str, Any]) -> bool:
+        self._reset()  # seeded, for whatever the env builds from its seed once
+        if state["snapshot"] is not None:
+            self._snapshots.restore(state["snapshot"])
+            self.episode = Episode(0, 0)
+            self._reset()
+        actions = state["actions"]
+        self.episode = None
+        for action in actions.tolist() if actions.ndim == 1 and actions.dtype == int else actions:
+            if self.episode:
+                return False
+            self.step(action)
+        same_obs = np.array_equal(pack(self.env.observation_space, self._obs), state["obs"])
+        return same_obs and (self._total, self._length) == (state["total"], state["length"])

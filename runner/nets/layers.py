@@ -1,0 +1,88 @@
+"""Fully connected networks, alone or as an ensemble."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from runner.nets.encoders import Obs
+
+Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu", "mish"]
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "leaky_relu": nn.LeakyReLU,
+    "mish": nn.Mish,
+}
+
+
+class EnsembleLinear(nn.Module):
+    """Independent linear layers in one product: [members,] batch, in -> members, batch, out."""
+
+    def __init__(self, inputs: int, outputs: int, members: int) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(inputs)  # as in nn.Linear
+        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x.expand(len(self.weight), -1, -1), self.weight)
+
+
+class EnsembleLayerNorm(nn.Module):
+    def __init__(self, size: int, members: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(members, 1, size))
+        self.bias = nn.Parameter(torch.zeros(members, 1, size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.layer_norm(x, x.shape[-1:]) * self.weight + self.bias
+
+
+def mlp(
+    sizes: Sequence[int],
+    outputs: int | None,
+    activation: Activation,
+    *,
+    layer_norm: bool = False,
+    members: int | None = None,
+) -> nn.Sequential:
+    """`sizes` are the input's and the hidden layers'. Without `outputs`, it ends at the last."""
+
+    def linear(inputs: int, size: int) -> nn.Module:
+        return EnsembleLinear(inputs, size, members) if members else nn.Linear(inputs, size)
+
+    stack = nn.Sequential()
+    for inputs, size in itertools.pairwise(sizes):
+        stack.append(linear(inputs, size))
+        if layer_norm:
+            stack.append(EnsembleLayerNorm(size, members) if members else nn.LayerNorm(size))
+        stack.append(ACTIVATIONS[activation]())
+    return stack if outputs is None else stack.append(linear(sizes[-1], outputs))
+
+
+def init_orthogonal(module: nn.Module, gain: float) -> None:
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.orthogonal_(layer.weight, gain)
+            nn.init.zeros_(layer.bias)
+
+
+class Network(nn.Module):
+    """An encoder and the layers after it, which also get the action where one is given."""
+
+    def __init__(self, encoder: nn.Module, layers: nn.Sequential, size: int) -> None:
+        super().__init__()
+        self.encoder, self.layers = encoder, layers
+        self.size = size  # of the output
+
+    def forward(self, obs: Obs, action: Tensor | None = None) -> Tensor:
+        features = self.encoder(obs)
+        out: Tensor = self.layers(features if action is None else torch.cat([features, action], -1))
+        return out

@@ -1,0 +1,68 @@
+"""Running statistics, and observations scaled by them."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from runner.nets.encoders import Obs
+from runner.spaces import MASK, Space, is_image, leaves, pick
+
+_CLIP = 10.0  # standard deviations
+
+
+class Moments(nn.Module):
+    """The mean and variance of all rows seen, merged as in Chan et al., 1979."""
+
+    count: Tensor
+    mean: Tensor
+    var: Tensor
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("var", torch.ones(shape, dtype=torch.float64))
+
+    def add(self, rows: Tensor) -> None:
+        rows = rows.to(self.mean)
+        mean = rows.mean(0)
+        share, shift = len(rows) / self.count.add_(len(rows)), mean - self.mean
+        spread = (rows - mean).square().mean(0) + (1 - share) * shift.square()
+        self.var.lerp_(spread, share)
+        self.mean.lerp_(mean, share)
+
+    def std(self) -> Tensor:
+        return (self.var + 1e-8).sqrt().float()
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean, std = self.mean.float(), self.std()
+        return ((x - mean) / std).clamp(-_CLIP, _CLIP)
+
+
+class Normalizer(nn.Module):
+    """Standardises the Box parts of an observation, but for images and action masks."""
+
+    def __init__(self, observation_space: Space) -> None:
+        super().__init__()
+        shapes = {
+            path: leaf.shape
+            for path, leaf in leaves(observation_space)
+            if isinstance(leaf, spaces.Box) and not is_image(leaf) and path != (MASK,)
+        }
+        self._paths = list(shapes)
+        self.moments: Any = nn.ModuleList(map(Moments, shapes.values()))
+
+    def add(self, obs: Obs) -> None:
+        for path, moments in zip(self._paths, self.moments, strict=True):
+            moments.add(torch.as_tensor(pick(obs, path)))
+
+    def forward(self, obs: Obs) -> Obs:
+        for path, moments in zip(self._paths, self.moments, strict=True):
+            obs = _with_leaf(obs, path, moments(pick(obs, path)))
+        return obs
+
+
+def _with_leaf(tree: Obs, path: tuple[str, ...], leaf: Tensor) -> Obs:
+    return {**tree, path[0]: _with_leaf(tree[path[0]], path[1:], leaf)} if path else leaf

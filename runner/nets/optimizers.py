@@ -1,0 +1,119 @@
+"""Optimizers as plain tensor code on one flat vector, so that a step can be traced."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+from runner.nets.rate import Rate
+from runner.settings import Fraction, NonNegative, Positive
+
+
+class Adam(nn.Module):
+    """Kingma and Ba, 2015. The weight decay is AdamW's (Loshchilov and Hutter, 2019)."""
+
+    steps: Tensor
+    mean: Tensor
+    square: Tensor
+
+    def __init__(
+        self,
+        size: int,
+        *,
+        betas: tuple[Fraction, Fraction] = (0.9, 0.999),
+        eps: Positive = 1e-8,
+        weight_decay: NonNegative = 0.0,
+    ) -> None:
+        super().__init__()
+        self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
+        self.register_buffer("steps", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("square", torch.zeros(size))
+
+    def forward(self, weights: Tensor, grad: Tensor, lr: Tensor) -> None:
+        beta1, beta2 = self.betas
+        # The scalars come first, so that the vector operations fuse into one loop.
+        self.steps.add_(1)
+        step_size = (lr / (1 - torch.pow(beta1, self.steps))).float()
+        unbias = (1 - torch.pow(beta2, self.steps)).rsqrt().float()
+        if self.weight_decay:
+            weights.mul_(1 - lr * self.weight_decay)
+        self.mean.lerp_(grad, 1 - beta1)
+        self.square.lerp_(grad * grad, 1 - beta2)
+        weights.addcdiv_(
+            self.mean * step_size, self.square.sqrt().mul_(unbias).add_(self.eps), value=-1
+        )
+
+
+class RMSprop(nn.Module):
+    """Tieleman and Hinton, 2012."""
+
+    square: Tensor
+
+    def __init__(self, size: int, *, alpha: Fraction = 0.99, eps: Positive = 1e-8) -> None:
+        super().__init__()
+        self.alpha, self.eps = alpha, eps
+        self.register_buffer("square", torch.zeros(size))
+
+    def forward(self, weights: Tensor, grad: Tensor, lr: Tensor) -> None:
+        self.square.lerp_(grad * grad, 1 - self.alpha)
+        weights.addcdiv_(grad * lr, self.square.sqrt().add_(self.eps), value=-1)
+
+
+class SGD(nn.Module):
+    velocity: Tensor
+
+    def __init__(self, size: int, *, momentum: Fraction = 0.0) -> None:
+        super().__init__()
+        self.momentum = momentum
+        self.register_buffer("velocity", torch.zeros(size))
+
+    def forward(self, weights: Tensor, grad: Tensor, lr: Tensor) -> None:
+        weights.sub_(self.velocity.mul_(self.momentum).add_(grad) * lr)
+
+
+RULES: dict[str, Callable[..., nn.Module]] = {"adam": Adam, "rmsprop": RMSprop, "sgd": SGD}
+
+
+class Optimizer(nn.Module):
+    """Steps a set of parameters, each of them once, however many networks share it.
+
+    The parameters become views of one vector, `weights`. So a policy is built on its device,
+    and is not moved afterwards.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        rule: Callable[[int], nn.Module],
+        lr: Rate,
+        max_grad_norm: Rate | None = None,
+    ) -> None:
+        super().__init__()
+        self._trained = [p for p in dict.fromkeys(parameters) if p.requires_grad]
+        for parameter in self._trained:
+            if vars(parameter).setdefault("optimizer_id", id(self)) != id(self):
+                raise ValueError("a parameter can have only one optimizer")
+        self.weights = nn.utils.parameters_to_vector(self._trained).detach()
+        nn.utils.vector_to_parameters(self.weights, self._trained)
+        self.rule, self.lr, self.max_grad_norm = rule(len(self.weights)), lr, max_grad_norm
+
+    def gradient(
+        self, loss: Tensor, *, create_graph: bool = False, keep_graph: bool = False
+    ) -> Tensor:
+        """The loss's gradient, as one vector in the order of `weights`."""
+        grads = torch.autograd.grad(
+            loss,
+            self._trained,
+            retain_graph=keep_graph or create_graph,
+            create_graph=create_graph,
+            materialize_grads=True,
+        )
+        return torch.cat([grad.reshape(-1) for grad in grads])
+
+    def step(self, loss: Tensor) -> None:
+        grad = self.gradient(loss)
+        if self.max_grad_norm is not None:
+            norm = (grad * grad).sum().sqrt()
+            grad = grad * (self.max_grad_norm.value / (norm + 1e-6)).clamp(max=1)
+        self.rule(self.weights, grad, self.lr.value)

@@ -1,0 +1,74 @@
+"""Torch's side of the random streams."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+
+class Noise:
+    """Random tensors from one stream. A compiled graph draws the same numbers as eager code."""
+
+    def __init__(self, seed: int, device: torch.device | str = "cpu") -> None:
+        self._device = torch.device(device)
+        self._generator = torch.Generator(device).manual_seed(seed)
+
+    def normal(self, *shape: int) -> torch.Tensor:
+        return torch.empty(shape, device=self._device).normal_(generator=self._generator)
+
+    def uniform(self, *shape: int) -> torch.Tensor:
+        """In [0, 1)."""
+        return torch.empty(shape, device=self._device).uniform_(generator=self._generator)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"device": self._device.type, "generator": self._generator.get_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Each kind of device has its own generator. The run reports such a move as inexact.
+        if state["device"] == self._device.type:
+            self._generator.set_state(state["generator"])
+
+
+class GlobalStreams:
+    """The process-wide generators of Python, NumPy and torch, as one stateful part."""
+
+    @staticmethod
+    def seed(seed: int) -> None:
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed(seed)
+
+    @staticmethod
+    def state_dict() -> dict[str, Any]:
+        version, words, gauss = random.getstate()
+        return {
+            "python": (version, np.array(words), gauss),
+            "numpy": np.random.get_state(legacy=False),
+            "torch": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+        }
+
+    @staticmethod
+    def load_state_dict(state: dict[str, Any]) -> None:
+        version, words, gauss = state["python"]
+        random.setstate((version, tuple(words.tolist()), gauss))
+        np.random.set_state(state["numpy"])
+        torch.set_rng_state(state["torch"])
+        if state["cuda"] is not None and torch.cuda.is_initialized():
+            torch.cuda.set_rng_state(state["cuda"])
+
+    @classmethod
+    @contextmanager
+    def forked(cls, seed: int) -> Iterator[None]:
+        """Whatever draws from the global generators inside leaves no trace outside."""
+        state = cls.state_dict()
+        cls.seed(seed)
+        try:
+            yield
+        finally:
+            cls.load_state_dict(state)

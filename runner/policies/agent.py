@@ -1,0 +1,36 @@
+"""A trained policy, as a program uses it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from runner.engine.mirror import Mirror
+from runner.policies.base import Policy
+from runner.spaces import pack
+
+
+class Agent:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy.eval()
+        self.observation_space = policy.observation_space
+        self.action_space = policy.action_space
+
+    def act(self, observation: Any) -> Any:
+        """The env's action for one raw observation, without exploration."""
+        try:
+            record = pack(self.observation_space, observation)
+        except ValueError as error:
+            raise ValueError(f"not an observation of {self.observation_space}: {error}") from None
+        policy = self._policy
+        with torch.no_grad():
+            obs = policy.observe(Mirror(record, torch.device("cpu")).tensors)
+            action = policy.action_map(policy.act(obs, None).action)[0]
+        if isinstance(self.action_space, spaces.Discrete):
+            return int(action)
+        return np.asarray(action.numpy(), self.action_space.dtype)
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """The networks, their targets, the optimizers' moments and the running statistics."""
+        return dict(self._policy.state_dict())

@@ -1,0 +1,80 @@
+"""What the Q-learning family shares: epsilon-greedy acting and a target network."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from runner.nets.encoders import Obs
+from runner.nets.heads import choice_sizes
+from runner.nets.rate import Rate
+from runner.nets.target import Target
+from runner.noise import Noise
+from runner.policies.base import Act, Batch, Losses, Update
+from runner.policies.neural import NeuralPolicy
+from runner.settings import Count, Fraction, ScheduledFraction
+from runner.spaces import Space
+
+
+class QLearning(NeuralPolicy):
+    """A member says what its network is, and what its loss is for each row."""
+
+    action_spaces = (spaces.Discrete,)
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        gamma: Fraction,
+        n_step: Count,
+        epsilon: ScheduledFraction,
+        double: bool,
+        target_update: Count,
+        tau: ScheduledFraction,
+        **settings: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, **settings)
+        (self.num_actions,) = choice_sizes(action_space)
+        self.gamma, self.n_step = gamma, n_step
+        self.double_q, self.target_update = double, target_update
+        self.epsilon, self.tau = Rate(epsilon), Rate(tau)
+
+    def use_network(self, network: nn.Module) -> None:
+        self.q, self.target = network, Target(network)
+        self.optimizer = self.optimize(network)
+
+    def q_values(self, obs: Obs) -> Tensor:
+        """The online network's expected return for each action."""
+        values: Tensor = self.q(obs)
+        return values
+
+    def loss(self, batch: Batch, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Each row's loss, and the size of its error, which becomes its priority."""
+        raise NotImplementedError
+
+    def next_action(self, batch: Batch, target_values: Tensor) -> Tensor:
+        """In double Q-learning (van Hasselt et al., 2016), the online network chooses."""
+        values = self.q_values(batch.next_obs) if self.double_q else target_values
+        return self.allowed(values, batch.next_obs).argmax(-1)
+
+    def act(self, obs: Obs, noise: Noise | None) -> Act:
+        scores = self.q_values(obs)
+        if noise is not None:
+            draws = noise.uniform(scores.shape[0], 1 + self.num_actions)
+            scores = torch.where(draws[:, :1] < self.epsilon.value, draws[:, 1:], scores)
+        return Act(self.allowed(scores, obs).argmax(-1))
+
+    def update(self, batch: Batch, noise: Noise) -> Losses:
+        row_losses, errors = self.loss(batch, noise)
+        loss = (batch.weight * row_losses).mean()
+        self.optimizer.step(loss)
+        return {"q": loss, "td_error": errors}
+
+    def update_target(self, batch: Batch, noise: Noise) -> Losses:
+        self.target.follow(self.tau.value)
+        return {}
+
+    def updates(self) -> list[tuple[Update, int]]:
+        return [(self.update, 1), (self.update_target, self.target_update)]

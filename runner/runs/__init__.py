@@ -1,0 +1,5 @@
+"""The run folder and its files."""
+
+from runner.runs.result import Result
+
+__all__ = ["Result"]

@@ -1,0 +1,106 @@
+"""A tree of plain data, arrays and tensors in one .npz file, read back without unpickling."""
+
+import json
+import zipfile
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from runner.errors import TrainingError, UsageError
+from runner.files import FORMAT_VERSION, check_version, replacing
+from runner.spaces import Array
+
+
+class DamagedError(UsageError):
+    """A file that is cut off, or whose checksums do not hold."""
+
+
+def save_tree(path: Path, tree: dict[str, Any]) -> None:
+    arrays: dict[str, Any] = {}
+    index = {"format_version": FORMAT_VERSION, "tree": _encode(tree, arrays, "")}
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, index=np.frombuffer(json.dumps(index).encode(), np.uint8), **arrays)
+
+
+def load_tree(path: Path, only: tuple[str, ...] | None = None) -> dict[str, Any]:
+    """`only` names the top-level entries to read."""
+    try:
+        with path.open("rb") as source, np.lib.npyio.NpzFile(source, allow_pickle=False) as file:
+            index = json.loads(file["index"].tobytes())
+            check_version(index["format_version"], path)
+            entries = index["tree"]["dict"]
+            return {key: _decode(node, file) for key, node in entries if not only or key in only}
+    except (
+        zipfile.BadZipFile,
+        EOFError,
+        KeyError,
+        ValueError,
+        NotImplementedError,
+        OSError,
+    ) as error:
+        raise DamagedError(f"{path} is damaged, or is not a checkpoint: {error}") from error
+
+
+def _encode(value: Any, arrays: dict[str, Array], where: str) -> Any:
+    """Anything but JSON's own scalars and lists becomes an object whose first key is its kind."""
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+        tensor = isinstance(value, torch.Tensor)
+        array = (
+            value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
+        )
+        if not array.dtype.hasobject:
+            name = f"a{len(arrays)}"
+            arrays[name] = array
+            return {
+                "tensor" if tensor else "scalar" if isinstance(value, np.generic) else "array": name
+            }
+    elif value is None or isinstance(value, bool | int | float | str):
+        return value
+    elif isinstance(value, bytes):
+        return {"bytes": _encode(np.frombuffer(value, np.uint8), arrays, where)}
+    elif isinstance(value, Mapping):
+        pairs = [
+            [_encode(k, arrays, where), _encode(v, arrays, f"{where}/{k}")]
+            for k, v in value.items()
+        ]
+        return {"dict": pairs}
+    elif isinstance(value, list | tuple | set | deque):
+        items = [_encode(item, arrays, f"{where}/{n}") for n, item in enumerate(value)]
+        if isinstance(value, deque):
+            return {"deque": items, "maxlen": value.maxlen}
+        return (
+            items
+            if isinstance(value, list)
+            else {"set" if isinstance(value, set) else "tuple": items}
+        )
+    raise TrainingError(
+        f"A checkpoint cannot hold the {type(value).__name__} at {where.lstrip('/')}. A state_dict "
+        "may have numbers, text, bytes, arrays and tensors, in dicts, lists, tuples, sets and deques."
+    )
+
+
+def _decode(node: Any, arrays: Mapping[str, Array]) -> Any:
+    match node:
+        case list():
+            return [_decode(item, arrays) for item in node]
+        case {"dict": pairs}:
+            return dict(_decode(pairs, arrays))
+        case {"tuple": items}:
+            return tuple(_decode(items, arrays))
+        case {"set": items}:
+            return set(_decode(items, arrays))
+        case {"deque": items, "maxlen": limit}:
+            return deque(_decode(items, arrays), limit)
+        case {"bytes": array}:
+            return _decode(array, arrays).tobytes()
+        case {"array": name}:
+            return arrays[name]
+        case {"scalar": name}:
+            return arrays[name][()]
+        case {"tensor": name}:
+            return torch.from_numpy(arrays[name])
+    return node

@@ -1,0 +1,82 @@
+"""Opening an MLflow store. Importing MLflow takes seconds, so that waits until here."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from runner.errors import UsageError
+from runner.tracking.uris import resolve_uri, sqlite_file, without_password
+
+FOLDER_TAG = "runner.folder"
+_SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # By default, one call to a server that is down blocks for minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+}
+
+
+def import_mlflow() -> Any:
+    for name, value in _SETTINGS.items():
+        os.environ.setdefault(name, value)
+    import mlflow
+
+    return mlflow
+
+
+def store_lock(uri: str) -> contextlib.AbstractContextManager[Any]:
+    """Processes that set up one SQLite store at the same time crash."""
+    file = sqlite_file(uri)
+    if file is None:
+        return contextlib.nullcontext()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(file.with_name(f".{file.name}.lock"))
+
+
+@functools.cache
+def open_store(uri: str) -> Any:
+    mlflow = import_mlflow()
+    with store_lock(uri):
+        if sqlite_file(uri) is None:
+            return mlflow.MlflowClient(uri)
+        # A new store points its default experiment at ./mlruns, which would litter the project.
+        with contextlib.chdir(Path(str(sqlite_file(uri))).parent):
+            return mlflow.MlflowClient(uri)
+
+
+def experiment_id(uri: str, name: str) -> str:
+    """Makes the experiment if it is new, and brings it back if it was deleted."""
+    client, file = open_store(uri), sqlite_file(uri)
+    with store_lock(uri):
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            artifacts = file and (file.parent / "mlartifacts").as_uri()
+            return str(client.create_experiment(name, artifacts))
+        if experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
+        return str(experiment.experiment_id)
+
+
+def runs_page(experiment: str) -> str:
+    # Without the parameter, the UI opens on its GenAI view.
+    return f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
+
+
+def folder_of(run_id: str) -> Path:
+    uri = resolve_uri(None)
+    file = sqlite_file(uri)
+    try:
+        if file and not file.exists():
+            raise FileNotFoundError("the store does not exist")
+        return Path(open_store(uri).get_run(run_id).data.tags[FOLDER_TAG])
+    except (import_mlflow().MlflowException, FileNotFoundError, KeyError) as error:
+        raise UsageError(
+            without_password(f"No run {run_id} was found in {uri} ({error}). ")
+            + "Give the run's folder, or set MLFLOW_TRACKING_URI."
+        ) from error

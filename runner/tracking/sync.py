@@ -1,0 +1,61 @@
+"""Brings each of a run's trackers up to date with its folder."""
+
+import pkgutil
+import time
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from runner.files import write_json
+from runner.runs.folder import RunFolder
+from runner.tracking.base import Record, Tracker
+from runner.tracking.uris import without_password
+
+
+class Synchroniser:
+    def __init__(self, path: Path, secrets: list[str]) -> None:
+        self.folder, self._secrets = RunFolder(path), secrets
+        self._about = self.folder.about()
+        self._trackers = {name: _make(spec) for name, spec in self._about["trackers"].items()}
+        self.running = True
+
+    def sync(self) -> bool:
+        """Whether all of them now are. tracking.json says why any is not."""
+        with FileLock(self.folder.path / ".tracking.lock"):
+            began = time.time()
+            # In this order, so that a run which ends in between is not taken for a killed one.
+            alive, report = self.folder.is_owned(), self.folder.report()
+            killed = report["status"] == "running" and not alive
+            status = "interrupted" if killed else report["status"]
+            self.running = status == "running"
+            parents, all_notes = self._parent_notes(), self.folder.tracking()
+            for name, tracker in self._trackers.items():
+                notes, parent = all_notes.setdefault(name, {}), parents.get(name, {})
+                record = Record(self.folder, self._about, report, status, parent, self._secrets)
+                try:
+                    if parent.get("error"):
+                        raise ConnectionError(parent["error"])
+                    tracker.send(record, notes)
+                    notes["error"] = None
+                except Exception as error:  # whatever goes wrong in a tracker, the run goes on
+                    notes["error"] = without_password(f"{type(error).__name__}: {error}")
+                notes["tried"] = began
+                write_json(self.folder.tracking_file, all_notes)
+        return not any(all_notes[name]["error"] for name in self._trackers)
+
+    def _parent_notes(self) -> dict[str, Any]:
+        """A sweep's own run is made by its first job, so that a refused sweep leaves none."""
+        sweep = RunFolder(self.folder.path / (self._about.get("sweep") or "none"))
+        if not sweep.exists():
+            return {}
+        notes = sweep.tracking()
+        if not notes or any(each.get("error") for each in notes.values()):
+            Synchroniser(sweep.path.resolve(), self._secrets).sync()
+        return sweep.tracking()
+
+
+def _make(spec: dict[str, Any]) -> Tracker:
+    settings = {key: value for key, value in spec.items() if key != "_target_"}
+    tracker: Tracker = pkgutil.resolve_name(spec["_target_"])(**settings)
+    return tracker

@@ -1,0 +1,72 @@
+"""Test episodes: on envs of their own, without exploration, and without a trace on training."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from runner.collect.actors import PolicyActor
+from runner.collect.collector import Collector
+from runner.collect.steps import Step, Summary
+from runner.engine.graphs import Engine
+from runner.envs.pool import Pool
+from runner.errors import TrainingError
+from runner.noise import GlobalStreams
+from runner.policies.base import Policy
+from runner.streams import Stream, spawn_seed
+
+log = logging.getLogger(__name__)
+
+_ENDLESS = 100_000  # steps, where the env has no limit of its own
+_FIRST_NOTICE, _LATER_NOTICES = 10.0, 30.0  # seconds
+
+
+class Tester:
+    """Every test with one seed starts from the same states, so that checkpoints compare fairly."""
+
+    def __init__(self, policy: Policy, envs: Pool, engine: Engine, max_steps: int | None) -> None:
+        self._envs = envs
+        self._actor = PolicyActor(policy, envs.num_envs, engine, None)
+        self._max_steps = max_steps or (None if envs.time_limits else _ENDLESS)
+        self._has_warned = False
+
+    def test(self, episodes: int, seed: int, poll: Callable[[], None] = lambda: None) -> Summary:
+        """`poll` is called at each step, and may raise to abandon the test."""
+        seeds = [spawn_seed(seed, Stream.TEST_ENVS, n) for n in range(self._envs.num_envs)]
+        self._envs.restart(seeds, self._max_steps)
+        finished, notice_at = 0, time.monotonic() + _FIRST_NOTICE
+
+        def watch(step: Step) -> None:
+            nonlocal finished, notice_at
+            poll()
+            finished += len(step.episodes)
+            if time.monotonic() > notice_at:
+                notice_at = time.monotonic() + _LATER_NOTICES
+                log.info(
+                    f"Still testing: {finished} of {episodes} episodes, {collector.steps:,} steps. "
+                    "trainer.episode_per_test and trainer.test_max_steps shorten a test."
+                )
+
+        collector = Collector(self._envs, self._actor, on_step=watch)
+        try:
+            with GlobalStreams.forked(spawn_seed(seed, Stream.TEST_GLOBAL)):
+                summary = collector.collect(episodes=episodes)
+        except TrainingError as error:
+            raise TrainingError(f"In a test: {error}") from error
+        if (cut := sum(episode.cut for episode in summary.episodes)) and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"{cut} of {episodes} test episodes did not end, and were cut at "
+                f"{self._max_steps:,} steps. trainer.test_max_steps sets that limit."
+            )
+        return summary
+
+
+def metrics_of(test: Summary) -> dict[str, float]:
+    values = {
+        "test/return": test.return_mean,
+        "test/return_std": test.return_std,
+        "test/length": test.length_mean,
+        "test/length_std": test.length_std,
+        "test/cut_episodes": sum(episode.cut for episode in test.episodes) or None,
+    }
+    return {name: value for name, value in values.items() if value is not None}
