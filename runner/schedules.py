@@ -27,6 +27,8 @@ class Schedule:
         match = _SYNTAX.fullmatch(value) if isinstance(value, str) else None
         if match is None:
             return cls(_number(value), _number(value))
+        if "_" in match["start"] + (match["end"] or ""):
+            raise ValueError(_EXPECTED)  # Python would read the numbers in lin_1_0.1 as 10.1
         start, end = _number(match["start"]), _number(match["end"] or 0)
         span = _number(match["span"] or 1) / (100 if match["share"] else 1)
         if span <= 0:

@@ -1,12 +1,13 @@
 """Chooses the command, and turns its outcome into an exit status."""
 
 import importlib
+import pkgutil
 import textwrap
 
+from runner.cli import commands
 from runner.errors import TrainingError, UsageError, suggest
 
-# Each has a module with `main(arguments) -> int`, imported only when it is asked for.
-_COMMANDS = {"evaluate": "evaluate", "record": "record", "ui": "ui"}
+_COMMANDS = [name for _, name, _ in pkgutil.iter_modules(commands.__path__)]
 
 HELP = """\
 Train, track and resume reinforcement-learning agents.
@@ -63,7 +64,7 @@ def _wants_help(arguments: list[str]) -> bool:
 def _run(arguments: list[str]) -> int:
     first, *rest = arguments
     if first in _COMMANDS:
-        module = importlib.import_module(f"runner.cli.{_COMMANDS[first]}")
+        module = importlib.import_module(f"runner.cli.commands.{first}")
         return int(module.main(rest))
     if first.isidentifier():
         raise UsageError(

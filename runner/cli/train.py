@@ -90,7 +90,8 @@ def _watched(path: Path, train: Callable[[], Result]) -> Result:
         raise
     steps = f"{result.env_steps:,} env steps and " if result.env_steps else ""
     terminal.out.print(
-        f"Finished {steps}{result.gradient_steps:,} gradient steps, in {result.train_seconds:.1f} s of training.",
+        f"Finished {steps}{result.gradient_steps:,} gradient steps, "
+        f"in {result.train_seconds:.1f} s of training.",
         style="bold",
     )
     if result.best_return is not None:

@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
-from runner.config import sources
-from runner.config.compose import compose
-from runner.config.environments import test_envs, training_envs
+from runner.config.catalogue import known_policies
+from runner.config.environments import envs_for_tests, envs_for_training
 from runner.config.targets import construct, locate, prepare
 from runner.data import Buffer, datasets
 from runner.engine.graphs import Engine
@@ -36,13 +35,13 @@ def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester |
     prepare(config["policy"], "policy", supplied=2)  # its faults need not wait for slow envs
     envs = test_pool = buffer = None
     if kind != "offline":
-        envs = training_envs(config)
+        envs = envs_for_training(config)
         cleanup.callback(envs.close)
     episodes = make_trainer.keywords["episode_per_test"]
     if episodes:
         # Making an env may draw from the global generators, and tests must leave no trace.
         with GlobalStreams.forked(spawn_seed(config["seed"], Stream.TEST_GLOBAL)):
-            test_pool = test_envs(config, episodes)
+            test_pool = envs_for_tests(config, episodes)
         cleanup.callback(test_pool.close)
     elif make_trainer.keywords["stop_return"] is not None:
         raise UsageError("trainer.stop_return needs tests. Set trainer.episode_per_test above 0.")
@@ -72,7 +71,8 @@ def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester |
     )
     config["engine"]["threads"] = config["engine"]["threads"] or choose_threads(trainer)
     torch.set_num_threads(config["engine"]["threads"])
-    return trainer, test_pool and Tester(policy, test_pool, engine, trainer.test_max_steps)
+    tester = Tester(policy, test_pool, engine, trainer.test_max_steps) if test_pool else None
+    return trainer, tester
 
 
 def build_policy(
@@ -93,16 +93,6 @@ def build_policy(
     with device:
         policy: Policy = construct(make, "policy", observation_space, action_space)
     return policy.eval()
-
-
-def known_policies() -> dict[str, type[Policy]]:
-    found = {}
-    for name in sources.options("policy"):
-        try:
-            found[name] = locate(compose([f"policy={name}"]).config["policy"], "policy")
-        except UsageError:
-            continue  # a broken file gets its own message when it is chosen
-    return found
 
 
 def _device(name: str) -> torch.device:

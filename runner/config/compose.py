@@ -51,20 +51,31 @@ def compose(overrides: Sequence[str]) -> Job:
 def run_hydra(arguments: Sequence[str], task: Callable[[Job], Any]) -> None:
     """Hand the command line to Hydra, which calls `task` once, for each job, or not at all."""
 
+    failures: list[Exception] = []
+
     def main(config: DictConfig) -> Any:
-        with _plain_errors(()):
-            job = _job(config)
-        return task(job)
+        try:
+            with _plain_errors(()):
+                job = _job(config)
+            return task(job)
+        except Exception as error:  # Hydra would print the overrides, with any password in them
+            failures.append(error)
+            return None
 
     sources.register()
     overrides = [word for word in arguments if not word.startswith("-") and "=" in word]
     # Hydra wants the overrides together, and users put flags between them.
     flags = [word for word in arguments if word not in overrides and not word.startswith("~")]
     overrides += [word for word in arguments if word.startswith("~") and "=" not in word]
+    for place, flag in enumerate(flags[:-1]):
+        if flag in ("--config-path", "-cp"):  # Hydra would look for it beside this module
+            flags[place + 1] = os.path.abspath(flags[place + 1])
     sys.argv[1:] = [*_prepared(overrides), *flags]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, and do not print and exit
     with _plain_errors(overrides):
         hydra.main(None, sources.PRIMARY, _VERSION)(main)()
+    if failures:
+        raise failures[0]
 
 
 def _prepared(overrides: Sequence[str]) -> list[str]:

@@ -25,7 +25,7 @@ def _factory(config: dict[str, Any]) -> EnvFactory:
     return EnvFactory(wrappers, env["id"], kwargs, env["max_episode_steps"])
 
 
-def training_envs(config: dict[str, Any]) -> Pool:
+def envs_for_training(config: dict[str, Any]) -> Pool:
     make_pool = prepare(config["collector"], "collector", supplied=3)
     pool: Pool = make_pool(_factory(config).for_training, config["seed"], config["env"]["restore"])
     limits = pool.time_limits
@@ -37,7 +37,7 @@ def training_envs(config: dict[str, Any]) -> Pool:
     return pool
 
 
-def test_envs(config: dict[str, Any], most: int, seed: int = 0) -> Pool:
+def envs_for_tests(config: dict[str, Any], most: int, seed: int = 0) -> Pool:
     """As many as there are training envs, but no more than `most`."""
     make_pool = prepare(config["collector"], "collector", supplied=3)
     count = min(most, make_pool.keywords["num_envs"])

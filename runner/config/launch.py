@@ -132,7 +132,7 @@ def _checkpoint(run: SavedRun, changed: list[str]) -> dict[str, Any] | None:
         )
     if changed and run.checkpoint != checkpoints.files()[-1]:
         raise UsageError(
-            f"Changing {changed[0]} at an older checkpoint would contradict what the run has logged "
+            f"Changing {changed[0]} at an older checkpoint would contradict what was logged "
             f"since. Use resume={run.folder.path}."
         )
     return load_tree(run.checkpoint)

@@ -98,7 +98,7 @@ def _refuse_choices_as_values(config: DictConfig, file: Path) -> None:
         names = isinstance(value, list) and (group == "tracker" or str in map(type, value))
         if isinstance(value, str) or names:
             raise UsageError(
-                f"{file}: `{group}: {value}` chooses a config, so it belongs in the defaults list:\n"
+                f"{file}: `{group}: {value}` chooses a config, so it goes in the defaults list:\n"
                 f"  defaults:\n    - override /{group}: {value}"
             )
 

@@ -9,5 +9,5 @@ def check_fits(nbytes: int, what: str, cure: str) -> None:
     total = psutil.virtual_memory().total
     if nbytes > total:
         raise UsageError(
-            f"{what} needs {nbytes / 1e9:,.1f} GB, and this machine has {total / 1e9:,.1f} GB. {cure}"
+            f"{what} needs {nbytes / 1e9:,.1f} GB; this machine has {total / 1e9:,.1f} GB. {cure}"
         )

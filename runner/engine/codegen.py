@@ -108,7 +108,7 @@ def _fused(node: Fused) -> tuple[list[View], str]:
     walks = dict(zip(touched, _coalesce([view.take(order) for view in touched]), strict=True))
     parameters: list[View] = []
     values: dict[View, str] = {}
-    lines = []
+    lines: list[str] = []
 
     def element(view: View) -> str:
         if view not in parameters:

@@ -11,7 +11,7 @@ from runner.engine.trace import trace
 def capture_on_cuda(function: Callable[[], None], program: Program) -> Callable[[], None]:
     if any(storage.device.type != "cuda" for storage in program.outside.values()):
         raise UntraceableError("it uses a tensor that is not on the GPU")
-    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         trace(function, threads=1)  # a warm-up on the capturing stream, which changes nothing

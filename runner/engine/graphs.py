@@ -110,7 +110,7 @@ def _essence(program: Program) -> list[Any]:
         for node in program.nodes
     ]
     memory = [
-        storage.tolist() if index in program.constants else storage.data_ptr()  # type: ignore[no-untyped-call]
+        storage.tolist() if index in program.constants else storage.data_ptr()
         for index, storage in program.outside.items()
     ]
     return [repr(nodes), memory]  # as text, a NaN equals itself

@@ -124,7 +124,7 @@ class _Recorder(TorchDispatchMode):
             self.program.nbytes.append(storage.nbytes())
             if outside:
                 self.program.outside[self._storages[key][0]] = storage
-                self._backups.append((storage, storage.clone()))  # type: ignore[no-untyped-call]
+                self._backups.append((storage, storage.clone()))
         shape, offset = tuple(tensor.shape), int(tensor.storage_offset())
         return View(self._storages[key][0], tensor.dtype, shape, tensor.stride(), offset)
 

@@ -103,4 +103,4 @@ class SyncPool(Pool):
 
     def close(self) -> None:
         for slot in self._slots:
-            slot.env.close()  # type: ignore[no-untyped-call]
+            slot.env.close()

@@ -54,7 +54,7 @@ class MultiCategorical:
     """Independent choices, whose logits lie side by side."""
 
     def __init__(self, logits: Tensor, sizes: Sequence[int]) -> None:
-        self.parts = [Categorical(part) for part in logits.split(list(sizes), -1)]  # type: ignore[no-untyped-call]
+        self.parts = [Categorical(part) for part in logits.split(list(sizes), -1)]
 
     def sample(self, noise: Noise | None) -> Tensor:
         return torch.stack([part.sample(noise) for part in self.parts], -1)

@@ -1,6 +1,6 @@
 """What the off-policy actor-critic family shares: an ensemble of critics, and their target."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from gymnasium import spaces
 from torch import Tensor
@@ -15,7 +15,7 @@ from runner.spaces import Space
 
 
 class ActorCritic(NeuralPolicy):
-    action_spaces: Any = (spaces.Box,)
+    action_spaces: ClassVar[tuple[type[Space], ...]] = (spaces.Box,)
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class ActorCritic(NeuralPolicy):
         super().__init__(observation_space, action_space, **settings)
         if self.action_map.continuous and not self.action_map.bounded.all():
             raise UsageError(
-                f"{type(self).__name__} needs finite action bounds, and the env has {action_space}. "
+                f"{type(self).__name__} needs finite action bounds, not {action_space}. "
                 "Give the env's action space bounds, or use policy=ppo."
             )
         self.gamma, self.n_step, self.num_critics = gamma, n_step, num_critics

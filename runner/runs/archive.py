@@ -79,7 +79,7 @@ def _encode(value: Any, arrays: dict[str, Array], where: str) -> Any:
         )
     raise TrainingError(
         f"A checkpoint cannot hold the {type(value).__name__} at {where.lstrip('/')}. A state_dict "
-        "may have numbers, text, bytes, arrays and tensors, in dicts, lists, tuples, sets and deques."
+        "may have numbers, text, arrays and tensors, in dicts, lists, tuples, sets and deques."
     )
 
 

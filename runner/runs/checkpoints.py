@@ -1,4 +1,4 @@
-"""A run's checkpoints: the newest few, which hold everything, and the best, which holds an agent."""
+"""A run's checkpoints: the newest few hold everything, and the best holds an agent."""
 
 import logging
 from pathlib import Path

@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from runner.files import write_json
 from runner.runs.folder import RunFolder
+from runner.runs.result import Status
 from runner.tracking.base import Record, Tracker
 from runner.tracking.uris import without_password
 
@@ -27,7 +28,7 @@ class Synchroniser:
             # In this order, so that a run which ends in between is not taken for a killed one.
             alive, report = self.folder.is_owned(), self.folder.report()
             killed = report["status"] == "running" and not alive
-            status = "interrupted" if killed else report["status"]
+            status: Status = "interrupted" if killed else report["status"]
             self.running = status == "running"
             parents, all_notes = self._parent_notes(), self.folder.tracking()
             for name, tracker in self._trackers.items():

@@ -189,7 +189,7 @@ class Loop:
             hook(self._view(), path)
 
     def _mend_best(self) -> None:
-        """The best file follows its checkpoint, so after a kill between them it can be made again."""
+        """The best file follows its checkpoint, so a kill between the two loses nothing."""
         progress, step = self.progress, self.trainer.step
         saved = self._checkpoints.best()
         if saved and saved[0] >= step:

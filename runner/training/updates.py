@@ -66,7 +66,7 @@ class Updates:
 
     def drain(self) -> dict[str, float]:
         """The mean of each loss since the last call."""
-        means = {}
+        means: dict[str, float] = {}
         for tally in self.tallies.values():
             if tally.count:
                 totals = zip(tally.names, tally.sums.tolist(), strict=False)

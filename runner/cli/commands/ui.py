@@ -47,11 +47,13 @@ def main(words: list[str]) -> int:
         "--no-serve-artifacts",
     ]
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    settings["PYTHONWARNINGS"] = "ignore"  # about the server's own code
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with subprocess.Popen(
         [sys.executable, "-m", "mlflow", *serve, "--uvicorn-opts", "--log-level warning"],
         env=os.environ | settings,
         cwd=file and file.parent,
+        stdout=subprocess.DEVNULL,
     ) as server:
         try:
             while server.poll() is None and not _answers(port):

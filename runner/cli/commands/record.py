@@ -13,7 +13,7 @@ def main(words: list[str]) -> int:
     options = parser.parse_args(words)
     run = SavedRun.find(options.run)
 
-    from runner.analysis.evaluation import record
+    from runner.analysis.recording import record
 
     summary = record(run, options.steps, options.seed, options.output)
     terminal.out.print(

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+ARGS ?= env=Pendulum-v1 policy=sac
+BIN := .venv/bin
+PIP := -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test test-compiled check format bench
+
+run: .venv/.run
+	$(BIN)/python -m runner $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# Compiles every policy, where `test` compiles one of each family.
+test-compiled: .venv/.dev
+	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/test_contract.py -k compiled
+
+check: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/codespell
+
+format: .venv/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: .venv/.dev .venv-peers/.installed
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/command.py
+
+.venv/.run: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP) --editable .
+	touch $@
+
+.venv/.dev: .venv/.run
+	$(BIN)/python $(PIP) --editable '.[dev]'
+	touch $@
+
+.venv-peers/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement $<
+	touch $@

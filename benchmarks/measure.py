@@ -1,0 +1,68 @@
+"""Running a command on one core, and reading what a run of ours left behind. Linux only."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[1]
+PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
+ONE_CORE = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+
+
+@dataclass
+class Measured:
+    began: float  # by the wall clock
+    seconds: float
+    output: str
+    peak_mb: float  # of the process and its children together
+
+
+def measure(command: list[str], folder: Path, *, pin: bool = True, **variables: str) -> Measured:
+    environment = {**os.environ, "MLFLOW_DISABLE_TELEMETRY": "true", **variables}
+    environment.pop("MLFLOW_TRACKING_URI", None)
+    with tempfile.TemporaryFile("w+") as log:
+        began, peak = time.time(), 0
+        process = psutil.Popen(
+            [*ONE_CORE * pin, *command], cwd=folder, env=environment, stdout=log, stderr=log
+        )
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
+                process.wait(0.2)
+        seconds = time.time() - began
+        log.seek(0)
+        output = log.read()
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{output}")
+    return Measured(began, seconds, output, peak / 1e6)
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def train(overrides: list[str], folder: Path, **options) -> tuple[Measured, list[dict]]:
+    """Our real command line. Returns the run's metrics too."""
+    run = Path(tempfile.mkdtemp(dir=folder))
+    command = [sys.executable, "-m", "runner", *overrides, f"hydra.run.dir={run}"]
+    measured = measure(command, folder, **options)
+    return measured, [json.loads(line) for line in (run / "metrics.jsonl").open()]
+
+
+def steady_speed(points: list[dict]) -> float:
+    """Steps per second by the wall clock over the second half, with checkpoints and tracking."""
+    first, last = points[len(points) // 2], points[-1]
+    return (last["step"] - first["step"]) / (last["time"] - first["time"])

@@ -1,0 +1,71 @@
+"""Every policy in conf/, with each kind of action that it takes. A new file joins by itself."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import toys
+from gymnasium import spaces
+
+from runner.collect import Collector
+from runner.config.catalogue import known_policies
+from runner.config.compose import compose
+from runner.data import datasets
+from runner.data.trajectories import Trajectories
+from runner.envs import SyncPool
+
+KINDS = {"discrete": spaces.Discrete, "box": spaces.Box}
+POLICIES = known_policies()
+CASES = [
+    (name, kind)
+    for name, policy in POLICIES.items()
+    for kind, space in KINDS.items()
+    if issubclass(space, policy.action_spaces)
+]
+SMALL_BUDGETS = {
+    "offpolicy": "trainer.warmup_steps=40 trainer.batch_size=32 collector.num_envs=2",
+    "onpolicy": "trainer.step_per_collect=50 collector.num_envs=3",
+    "offline": "trainer.batch_size=32 dataset=data.hdf5",
+}
+
+
+@functools.cache
+def config_of(name):
+    return compose([f"policy={name}"]).config
+
+
+def trainer_of(name):
+    return config_of(name)["trainer"]["_target_"].split(".")[-1].removesuffix("Trainer").lower()
+
+
+def small(name, **policy_settings):
+    """Overrides for a quick run. A setting that the policy lacks is left out."""
+    settings = {"hidden_sizes": "[32]", **policy_settings}
+    known = config_of(name)["policy"]
+    words = [f"policy.{key}={value}" for key, value in settings.items() if key in known]
+    return " ".join([f"policy={name}", SMALL_BUDGETS[trainer_of(name)], *words])
+
+
+def write_dataset(make_env, act, steps):
+    envs = SyncPool(make_env, num_envs=1)
+    store = Trajectories(envs.rows.dtype)
+    Collector(envs, act, store).collect(steps=steps)
+    spaces_ = envs.observation_space, envs.action_space
+    datasets.save(Path("data.hdf5"), store.by_env(), spaces_, {})
+
+
+def write_random_dataset(make_env, steps=200):
+    space = make_env().action_space
+    space.seed(0)
+    write_dataset(make_env, lambda obs: [space.sample()], steps)
+
+
+def write_bandit_dataset(kind):
+    """Right nine times in ten."""
+    env, rng = toys.Bandit(kind), np.random.default_rng(0)
+    env.action_space.seed(0)
+
+    def act(obs):
+        return [env.right[int(obs.item() > 0)] if rng.random() < 0.9 else env.action_space.sample()]
+
+    write_dataset(lambda: toys.Bandit(kind), act, 500)

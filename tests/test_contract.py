@@ -1,0 +1,71 @@
+"""What every policy must do. `make test-compiled` compiles all of them, and not one per family."""
+
+import os
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from contract import CASES, small, trainer_of, write_bandit_dataset, write_random_dataset
+from helpers import assert_same_run, interrupted, resume, train, weights
+
+import runner
+
+ENVS = {"discrete": "CartPole-v1", "box": "Pendulum-v1"}
+ONE_PER_FAMILY = [("dqn", "discrete"), ("sac", "box"), ("ppo", "box"), ("bc", "discrete")]
+COMPILED = CASES if os.environ.get("RUNNER_TEST_ALL_COMPILED") else ONE_PER_FAMILY
+MULTI = [(name, kind) for name in ("ppo", "bc") for kind in ("multi_discrete", "multi_binary")]
+
+
+def short_run(name, kind, steps):
+    if trainer_of(name) == "offline":
+        write_random_dataset(lambda: gym.make(ENVS[kind]))
+    return (
+        small(name, lr="lin_1e-3", normalize_obs="true", target_update=7),
+        f"env={ENVS[kind]} env.max_episode_steps=23 trainer.episode_per_test=2",
+        f"trainer.total_steps={steps} trainer.step_per_epoch=60 trainer.step_per_log=25",
+    )
+
+
+@pytest.mark.parametrize(("name", "kind"), [c for c in CASES + MULTI if c[0] != "random"])
+def test_it_learns_a_bandit(name, kind):
+    if trainer_of(name) == "offline":
+        write_bandit_dataset(kind)
+    steps = 2000 if trainer_of(name) == "onpolicy" else 500
+    result = train(
+        f"env=toys:Bandit +env.kwargs.actions={kind} trainer.total_steps={steps}",
+        small(name, lr="lin_1e-2", initial_alpha=0.1),
+        "trainer.episode_per_test=20 engine.mode=eager",
+    )
+    assert np.mean(result.test_returns) > 0.9
+    agent, env = runner.load(result.path, "last"), gym.make("Bandit", actions=kind)
+    assert env.step(agent.act(env.reset(seed=0)[0]))[1] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "mode"), [(*c, "eager") for c in CASES] + [(*c, "compiled") for c in COMPILED]
+)
+def test_a_resumed_run_equals_a_straight_one(name, kind, mode):
+    run = (*short_run(name, kind, 160), f"engine.mode={mode}")
+    straight, resumed = train(*run), resume(interrupted(85, *run))
+    assert (resumed.resume_exact, resumed.engine) == (True, mode)
+    assert_same_run(resumed.path, straight.path)
+
+
+@pytest.mark.parametrize(("name", "kind"), COMPILED)
+def test_compiled_updates_match_eager_ones(name, kind):
+    """Few enough steps that rounding has not yet grown. Every update function has run by then."""
+    run = short_run(name, kind, {"offpolicy": 54, "onpolicy": 50, "offline": 14}[trainer_of(name)])
+    eager, compiled = (train(*run, f"engine.mode={mode}") for mode in ("eager", "compiled"))
+    assert (eager.engine, compiled.engine) == ("eager", "compiled")
+    torch.testing.assert_close(weights(compiled.path), weights(eager.path), rtol=1e-4, atol=1e-5)
+    assert compiled.test_returns == pytest.approx(eager.test_returns, rel=1e-4)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("name", "kind"), CASES)
+def test_cuda_graphs_match_eager_updates_and_resume(name, kind):
+    run = (*short_run(name, kind, 160), "device=cuda")
+    eager, graphs = (train(*run, f"engine.mode={mode}") for mode in ("eager", "compiled"))
+    torch.testing.assert_close(weights(graphs.path), weights(eager.path), rtol=1e-3, atol=1e-4)
+    assert_same_run(resume(interrupted(85, *run, "engine.mode=compiled")).path, graphs.path)

@@ -1,0 +1,107 @@
+"""Against a real MLflow store, and a real server on loopback."""
+
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import cli, curve, mlflow_client, mlflow_runs, report, words
+
+import runner
+
+QUICK = "env=toys:Counter policy=ppo trainer.total_steps=40 trainer.step_per_collect=10"
+
+
+class OddNames:
+    def before_collect(self, run):
+        run.log("odd[0]@x=1/../y", 2.5)
+
+
+def test_a_run_is_logged_whole():
+    subprocess.run(
+        "git init -q && git -c user.name=a -c user.email=a@b.invalid commit -q --allow-empty -m a",
+        shell=True,
+        check=True,
+    )
+    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
+    result = runner.run(words(QUICK, "+callbacks.odd._target_=test_tracking.OddNames"))
+    (run,) = mlflow_runs()
+    client, run_id, tags = mlflow_client(), run.info.run_id, run.data.tags
+    assert (run_id, run.info.status) == (result.mlflow_run_id, "FINISHED")
+    assert report(result.path)["mlflow_run_id"] == run_id
+    assert run.data.params["policy.hidden_sizes"] == "[64, 64]"
+    assert (tags["mlflow.source.git.commit"], tags["runner.overrides"][: len(QUICK)]) == (
+        commit,
+        QUICK,
+    )
+    assert tags["version.torch"].startswith("2.")
+    assert run.data.metrics["odd_0__x_1/_/y"] == 2.5
+    for name in ("train/return", "test/return", "loss/policy"):
+        history = client.get_metric_history(run_id, name)
+        assert [(point.step, point.value) for point in history] == curve(result.path, name)
+    copy = Path(client.download_artifacts(run_id, "", str(Path("outputs").absolute())))
+    for name in ("config.yaml", "checkpoints/best.npz"):
+        assert (copy / name).read_bytes() == (result.path / name).read_bytes()
+    assert runner.load(run_id).state_dict().keys() == runner.load(result.path).state_dict().keys()
+
+
+def test_a_failure_exits_with_1_and_is_marked_failed():
+    done = cli(QUICK, "+env.kwargs.fail_at=15 trainer.episode_per_test=0", status=1)
+    assert "RuntimeError: the env broke" in done.stderr
+    assert [run.info.status for run in mlflow_runs()] == ["FAILED"]
+    assert [path.name for path in Path().iterdir()] == ["outputs"]
+
+
+def test_four_jobs_share_a_store_that_does_not_exist_yet():
+    command = [sys.executable, "-m", "runner", *QUICK.split()]
+    jobs = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(4)]
+    assert [job.wait() for job in jobs] == [0] * 4
+    assert [run.info.status for run in mlflow_runs()] == ["FINISHED"] * 4
+    assert len(list(Path("outputs/toys-Counter/ppo").iterdir())) == 4
+
+
+def test_a_sweep_has_a_parent_and_outlives_a_failing_job():
+    done = cli(
+        QUICK,
+        "-m +env.kwargs.fail_at=0,15,1000 trainer.episode_per_test=1 hydra.sweep.dir=sweep",
+        status=1,
+    )
+    parent, *children = mlflow_runs()
+    assert [run.info.status for run in children] == ["FINISHED", "FAILED", "FINISHED"]
+    assert {run.data.tags["mlflow.parentRunId"] for run in children} == {parent.info.run_id}
+    assert parent.info.status == "FAILED"
+    table = re.findall(r"^(\d) +\+env.kwargs.fail_at=(\d+) +(\w+)", done.stdout, re.MULTILINE)
+    assert table == [("0", "0", "finished"), ("1", "15", "failed"), ("2", "1000", "finished")]
+    assert report("sweep/2")["env_steps"] == 40
+
+
+def test_the_ui_serves_the_store_and_a_run_can_be_tracked_on_that_server(monkeypatch):
+    runner.run(words(QUICK))
+    command = [sys.executable, "-m", "runner", "ui", "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            line = ui.stdout.readline()
+            server = re.search(
+                r"(http://127.0.0.1:\d+)/#/experiments/1/runs\?workflowType=machine_learning", line
+            )[1]
+            assert urllib.request.urlopen(server).status == 200
+            monkeypatch.setenv("MLFLOW_TRACKING_URI", server.replace("//", "//me:hunter2@"))
+            done = cli(QUICK, "hydra.run.dir=run")
+            assert [run.info.status for run in mlflow_runs(server)] == ["FINISHED"] * 2
+        finally:
+            ui.send_signal(signal.SIGTERM)
+    assert ui.returncode == 0
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["tracker"]["mlflow"][
+        "uri"
+    ].startswith("http://me@")
+    assert "hunter2" not in done.stdout + done.stderr
+    assert not [
+        file for file in Path().rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()
+    ]
+    with pytest.raises(OSError, match="refused"):
+        urllib.request.urlopen(server)
+    assert "mlflow is not up to date" in cli(QUICK).stderr
