@@ -13,6 +13,7 @@ Space: TypeAlias = spaces.Space[Any]
 Array: TypeAlias = NDArray[Any]
 
 MASK = "action_mask"
+ITEMS, PRESENT = "sequence_items", "sequence_present"  # the parts of a padded Sequence
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 

@@ -1,12 +1,13 @@
 """What a collector's stream is made of, and its summary."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from runner.envs.slot import Episode
+from runner.envs.episode import Episode
 from runner.spaces import Array
 
 
@@ -54,6 +55,22 @@ class Summary:
     @property
     def length_std(self) -> float | None:
         return float(np.std(self.lengths)) if self.episodes else None
+
+    @property
+    def success_rate(self) -> float | None:
+        """None where no episode says. Beside one that does, a silent one has not succeeded."""
+        outcomes = [episode.success for episode in self.episodes]
+        silent = all(outcome is None for outcome in outcomes)
+        return None if silent else outcomes.count(True) / len(outcomes)
+
+    @property
+    def info_means(self) -> dict[str, float]:
+        """Each number of the last steps' infos, over the episodes that have it."""
+        values = defaultdict(list)
+        for episode in self.episodes:
+            for key, value in (episode.info or {}).items():
+                values[key].append(value)
+        return {key: float(np.mean(found)) for key, found in values.items()}
 
 
 def summarise(steps: Iterable[Step]) -> Summary:

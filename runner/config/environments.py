@@ -11,7 +11,7 @@ from runner.settings import check_value
 log = logging.getLogger(__name__)
 
 
-def _factory(config: dict[str, Any]) -> EnvFactory:
+def env_factory(config: dict[str, Any]) -> EnvFactory:
     wrappers = tuple(
         Wrapping(
             name,
@@ -27,7 +27,7 @@ def _factory(config: dict[str, Any]) -> EnvFactory:
 
 def envs_for_training(config: dict[str, Any]) -> Pool:
     make_pool = prepare(config["collector"], "collector", supplied=3)
-    pool: Pool = make_pool(_factory(config).for_training, config["seed"], config["env"]["restore"])
+    pool: Pool = make_pool(env_factory(config).for_training, config["seed"], config["env"]["restore"])
     limits = pool.time_limits
     if limits and limits[0] > limits[-1]:
         log.warning(
@@ -41,5 +41,5 @@ def envs_for_tests(config: dict[str, Any], most: int, seed: int = 0) -> Pool:
     """As many as there are training envs, but no more than `most`."""
     make_pool = prepare(config["collector"], "collector", supplied=3)
     count = min(most, make_pool.keywords["num_envs"])
-    pool: Pool = make_pool(_factory(config).for_tests, seed, False, num_envs=count)
+    pool: Pool = make_pool(env_factory(config).for_tests, seed, False, num_envs=count)
     return pool

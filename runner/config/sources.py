@@ -26,6 +26,8 @@ BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.paren
 _WHOLE_CONFIG_GROUPS = ("experiment", "preset")
 _LIST_GROUPS = ("wrapper", "tracker", "callbacks")
 _MOST_BYTES = 1_000_000
+# By the start of their ids. Each has a file in conf/env/family/, and may have presets.
+_FAMILIES = {"ALE/": "atari", "Vizdoom": "vizdoom"}
 
 
 def folders() -> list[Path]:
@@ -38,6 +40,17 @@ def options(group: str) -> list[str]:
     roots = [folder / group for folder in folders()]
     found = {f.relative_to(root).as_posix() for root in roots for f in root.rglob("*.yaml")}
     return sorted(name.removesuffix(".yaml") for name in found if not name.startswith("family/"))
+
+
+def family_of(env_id: str) -> str | None:
+    return next((name for start, name in _FAMILIES.items() if env_id.startswith(start)), None)
+
+
+def preset_for(choice: str) -> str | None:
+    """The preset that serves POLICY/ENV: its own, or else that of the env's family."""
+    policy, _, env_id = choice.partition("/")
+    known = options("preset")
+    return next((name for name in (choice, f"{policy}/{family_of(env_id)}") if name in known), None)
 
 
 class FolderSource(ConfigSource):

@@ -1,6 +1,6 @@
 """Making envs, stepping several of them, and restoring them mid-episode."""
 
+from runner.envs.episode import Episode
 from runner.envs.pool import SyncPool
-from runner.envs.slot import Episode
 
 __all__ = ["Episode", "SyncPool"]

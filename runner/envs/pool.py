@@ -7,8 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from runner.envs.episode import Episode
 from runner.envs.factory import Env, time_limits
-from runner.envs.slot import Episode, Slot
+from runner.envs.slot import Slot
 from runner.settings import Count
 from runner.spaces import Array, Space, packer, row_type
 from runner.streams import Stream, spawn_seed

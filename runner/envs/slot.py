@@ -1,21 +1,16 @@
 """One env, with the account of its episode and what it takes to restore it."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from runner.envs.episode import Episode, account
 from runner.envs.factory import Env, Meter, layers
 from runner.envs.snapshot import Snapshots, has_own_state
 from runner.errors import TrainingError
 from runner.spaces import as_value, pack
 from runner.streams import Stream, spawn_seed
-
-
-class Episode(NamedTuple):
-    total_reward: float
-    length: int
-    cut: bool = False  # by the pool's `max_steps`, not by the env
 
 
 class Slot:
@@ -82,16 +77,16 @@ class Slot:
         self.episode = None
         if terminated or truncated:
             if self._meter is None:
-                self.episode = Episode(self._total, self._length)
+                self.episode = account(self._total, self._length, info)
             else:
                 obs = copy.deepcopy(obs)  # the env may reuse its memory in the reset
-                self._close_metered(self._meter)
+                self._close_metered(self._meter, info)
         elif self._length == self.max_steps:
-            truncated, self.episode = True, Episode(self._total, self._length, cut=True)
+            truncated, self.episode = True, account(self._total, self._length, info, cut=True)
         return obs, reward, terminated, truncated, info
 
-    def _close_metered(self, meter: Meter) -> None:
-        episode = Episode(meter.total, meter.length)
+    def _close_metered(self, meter: Meter, info: dict[str, Any]) -> None:
+        episode = account(meter.total, meter.length, info)
         # Where a wrapper ended it, only the reset shows whether the env's episode goes on.
         self._reset_early = not meter.done
         if meter.done or self._reset():

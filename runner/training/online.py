@@ -6,7 +6,7 @@ import numpy as np
 
 from runner.collect.actors import PolicyActor
 from runner.collect.collector import Collector
-from runner.envs.slot import Episode
+from runner.envs.episode import Episode
 from runner.noise import Noise
 from runner.settings import Count
 from runner.streams import Stream, spawn_seed

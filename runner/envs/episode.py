@@ -1,0 +1,33 @@
+"""The account of a finished episode."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_SUCCESS = "is_success"
+
+
+class Episode(NamedTuple):
+    total_reward: float
+    length: int
+    cut: bool = False  # by the pool's `max_steps`, not by the env
+    success: bool | None = None  # None where the env does not say
+    info: dict[str, float] | None = None  # the numbers in the last step's info
+
+
+def account(total: float, length: int, info: Mapping[str, Any], *, cut: bool = False) -> Episode:
+    numbers = dict(_numbers(info, "")) if info else {}
+    success = numbers.pop(_SUCCESS, None)
+    return Episode(total, length, cut, None if success is None else success > 0, numbers or None)
+
+
+def _numbers(info: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
+    for key, value in info.items():
+        if isinstance(value, Mapping):
+            yield from _numbers(value, f"{prefix}{key}/")
+        elif isinstance(value, int | float | np.generic | np.ndarray):
+            array = np.asarray(value)
+            if array.size == 1 and array.dtype.kind in "biuf" and math.isfinite(array.item()):
+                yield f"{prefix}{key}", float(array.item())
