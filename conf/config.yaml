@@ -16,6 +16,7 @@ defaults:
 seed: 0
 device: auto
 dataset: null
+init_from: null
 callbacks: null
 
 env:
@@ -23,6 +24,8 @@ env:
   kwargs: {}
   max_episode_steps: null
   restore: true
+  action_mask: auto
+  max_sequence_length: 64
 
 engine:
   mode: auto

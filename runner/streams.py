@@ -17,6 +17,7 @@ class Stream(IntEnum):
     TEST_GLOBAL = 6
     EVALUATION = 7
     RECORDING = 8
+    RANKS = 9
 
 
 def spawn_seed(root: int, stream: Stream, index: int = 0) -> int:

@@ -1,7 +1,9 @@
 """Chooses the command, and turns its outcome into an exit status."""
 
 import importlib
+import os
 import pkgutil
+import sys
 import textwrap
 
 from runner.cli import commands
@@ -42,6 +44,8 @@ def main(arguments: list[str]) -> int:
     ):
         print(_help())
         return 0
+    if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115  # under torchrun, rank 0 speaks for all
     from runner.cli import terminal
 
     terminal.show_log()

@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
+from runner.config import parallel
 from runner.config.catalogue import known_policies
 from runner.config.environments import envs_for_tests, envs_for_training
 from runner.config.targets import construct, locate, prepare
 from runner.data import Buffer, datasets
+from runner.engine import ranks
 from runner.engine.graphs import Engine
 from runner.errors import UsageError
 from runner.noise import GlobalStreams
@@ -25,25 +27,27 @@ from runner.training.trainer import Parts, Trainer
 def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester | None]:
     """Writes into `config` what `auto` came to, for the device and the threads."""
     device = _device(config["device"])
-    config["device"] = str(device)
+    config["device"] = device.type if ranks.size() > 1 else str(device)
     cleanup.callback(torch.set_num_threads, torch.get_num_threads())
     torch.set_num_threads(1)  # so that the first weights do not depend on the machine's cores
     GlobalStreams.seed(spawn_seed(config["seed"], Stream.GLOBAL))
 
     kind = _check_pairing(config)
     make_trainer = prepare(config["trainer"], "trainer", supplied=1)
+    make_trainer.keywords.update(parallel.trainer_share(make_trainer.keywords, kind))
+    seed = parallel.rank_seed(config["seed"])
     prepare(config["policy"], "policy", supplied=2)  # its faults need not wait for slow envs
     envs = test_pool = buffer = None
     if kind != "offline":
-        envs = envs_for_training(config)
+        envs = envs_for_training({**config, "seed": seed})
         cleanup.callback(envs.close)
     episodes = make_trainer.keywords["episode_per_test"]
-    if episodes:
+    if episodes and ranks.rank() == 0:
         # Making an env may draw from the global generators, and tests must leave no trace.
         with GlobalStreams.forked(spawn_seed(config["seed"], Stream.TEST_GLOBAL)):
             test_pool = envs_for_tests(config, episodes)
         cleanup.callback(test_pool.close)
-    elif make_trainer.keywords["stop_return"] is not None:
+    if not episodes and make_trainer.keywords["stop_return"] is not None:
         raise UsageError("trainer.stop_return needs tests. Set trainer.episode_per_test above 0.")
 
     source = envs or _dataset(config)
@@ -55,20 +59,24 @@ def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester |
             + ("A train_only wrapper must not change them." if envs else "Check env= and wrapper=.")
         )
     policy = build_policy(config, *spaces, device)
+    parallel.check_shares_gradients(policy)
+    if ranks.rank():
+        GlobalStreams.seed(spawn_seed(seed, Stream.GLOBAL))  # once the weights are the same
     if isinstance(source, Buffer):
         buffer = source
     elif kind == "offpolicy":
         if not config.get("buffer"):
             raise UsageError("The off-policy trainer needs a buffer. Add buffer=uniform.")
-        buffer = prepare(config["buffer"], "buffer", supplied=3)(*spaces, source.num_envs)
+        make_buffer = prepare(config["buffer"], "buffer", supplied=3)
+        buffer = make_buffer(
+            *spaces, source.num_envs, **parallel.buffer_share(make_buffer.keywords)
+        )
     callbacks = {
         name: construct(prepare(section, f"callbacks.{name}"), f"callbacks.{name}")
         for name, section in config["callbacks"].items()
     }
     engine = Engine(device)
-    trainer: Trainer = make_trainer(
-        Parts(config["seed"], policy, engine, Callbacks(callbacks), envs, buffer)
-    )
+    trainer: Trainer = make_trainer(Parts(seed, policy, engine, Callbacks(callbacks), envs, buffer))
     config["engine"]["threads"] = config["engine"]["threads"] or choose_threads(trainer)
     torch.set_num_threads(config["engine"]["threads"])
     tester = Tester(policy, test_pool, engine, trainer.test_max_steps) if test_pool else None
@@ -98,7 +106,7 @@ def build_policy(
 def _device(name: str) -> torch.device:
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
+    index, count = int(name.partition(":")[2] or ranks.local_gpu()), torch.cuda.device_count()
     if index >= count:
         raise UsageError(f"device={name}: torch sees {count} GPUs here. Use device=cpu.")
     torch.cuda.set_device(index)

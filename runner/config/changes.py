@@ -11,8 +11,11 @@ from runner.config.compose import keys_of, quoted, unknown_key
 from runner.errors import UsageError
 from runner.schedules import Schedule
 
-# The count of updates so far follows from these, so a new value would rewrite the past.
-_FIXED = ("trainer._target_", "trainer.warmup_steps", "trainer.update_per_step")
+# A new value would rewrite the past: the count of updates, the stored rewards, the held-out rows.
+_FIXED = tuple(
+    f"trainer.{name}"
+    for name in ("_target_", "warmup_steps", "update_per_step", "reward_metric", "held_out")
+)
 _FREE = ("trainer.", "engine.", "callbacks", "device", "dataset", "env.restore")
 
 

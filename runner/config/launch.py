@@ -1,6 +1,7 @@
 """Starts or resumes one run, from its config to its result."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import logging
@@ -8,6 +9,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from runner.config import changes
@@ -50,37 +52,51 @@ def launch(overrides: Sequence[str]) -> Result:
 
 
 def start(job: Job, display: Display = nullcontext) -> Result:
-    config, folder = job.config, RunFolder(job.folder)
+    config = job.config
     make_importable(job.project)
     with ExitStack() as cleanup:
         cleanup.callback(_remove_if_empty, job.folder, job.project)
         check_outline(config)
         secrets = resolve_trackers(config)
-        digest = hashlib.sha256(
-            without_password(json.dumps(config, default=str)).encode()
-        ).hexdigest()
-        if folder.exists() and folder.about().get("digest") == digest:
-            return resume(SavedRun(folder), [], display, secrets)  # a retry of the same command
-        _refuse_if_taken(folder)
+        text = without_password(json.dumps(config, default=str))
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        ranks = _prepare_process(config)
+        if job.sweep and ranks.size() > 1:
+            raise UsageError("torchrun starts one run. Leave out -m.")
+        folder = RunFolder(job.folder)
+        retried = folder.exists() and folder.about().get("digest") == digest
+        folder, retried = ranks.gather((folder, retried))[0]
+        if retried:
+            return resume(SavedRun(folder), [], display, secrets)
+        _refuse_if_taken(own := folder.of_rank(ranks.rank()))
+
+        from runner.config.restoring import prime
+
+        name = f"{job.name}, seed {config['seed']}"
         preset = f", preset {job.preset} (~preset for none)" if job.preset else ""
-        loop = _make_loop(config, folder, cleanup, f"{job.name}, seed {config['seed']}{preset}")
-        cleanup.enter_context(folder.owned())
-        _refuse_if_taken(folder)  # by a process that was quicker
-        save_config(folder, config)
-        folder.create(
-            {
-                "name": f"{job.name}, seed {config['seed']}",
-                "overrides": [without_password(word) for word in job.overrides],
-                "preset": job.preset,
-                "project": str(job.project),
-                "sweep": job.sweep and os.path.relpath(job.sweep, job.folder),
-                "digest": digest,
-                "trackers": config["tracker"],
-                "versions": provenance.versions(),
-                "git": provenance.git_state(),
-            }
-        )
-        return _train(loop, secrets, display)
+        loop = _make_loop(config, own, cleanup, name + preset)
+        prime(loop, config)
+        ranks.gather(None)  # no rank writes before all have passed their checks
+        cleanup.enter_context(own.owned())
+        _refuse_if_taken(own)  # by a process that was quicker
+        if ranks.rank() == 0:
+            save_config(folder, config)
+            about = {"name": name, "digest": digest, "ranks": ranks.size()}
+            folder.create(about | _about(job))
+        ranks.gather(None)
+        return _train(loop, folder, secrets, display)
+
+
+def _about(job: Job) -> dict[str, Any]:
+    return {
+        "overrides": [without_password(word) for word in job.overrides],
+        "preset": job.preset,
+        "project": str(job.project),
+        "sweep": job.sweep and os.path.relpath(job.sweep, job.folder),
+        "trackers": job.config["tracker"],
+        "versions": provenance.versions(),
+        "git": provenance.git_state(),
+    }
 
 
 def resumed_config(run: SavedRun, overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -105,53 +121,38 @@ def resume(
     display: Display = nullcontext,
     secrets: Sequence[str] = (),
 ) -> Result:
-    folder = run.folder
+    folder, about = run.folder, run.folder.about()
+    config, changed = resumed_config(run, overrides)
+    ranks = _prepare_process(config)
+    if about["ranks"] != ranks.size():
+        how = "without torchrun" if about["ranks"] == 1 else f"with {about['ranks']} torchrun ranks"
+        raise UsageError(f"{folder.path} was started {how}. Resume it in the same way.")
+    if config["engine"]["mode"] == "auto":
+        config["engine"]["mode"] = run.config()["engine"]["mode"]
+
+    from runner.config.restoring import restore
+
     with ExitStack() as cleanup:
-        cleanup.enter_context(folder.owned())
-        config, changed = resumed_config(run, overrides)
-        if config["engine"]["mode"] == "auto":
-            config["engine"]["mode"] = run.config()["engine"]["mode"]
-        loop = _make_loop(config, folder, cleanup, f"Resuming {folder.about()['name']}")
-        if state := _checkpoint(run, changed):
-            _restore(loop, state, changed)
-            del state  # it holds a second copy of the buffer
-        save_config(folder, config)
-        return _train(loop, [*secrets, *(word.partition("=")[2] for word in overrides)], display)
+        cleanup.enter_context((own := folder.of_rank(ranks.rank())).owned())
+        loop = _make_loop(config, own, cleanup, f"Resuming {about['name']}")
+        restore(loop, config, run.checkpoint, changed)
+        if ranks.rank() == 0:
+            save_config(folder, config)
+        known = [*secrets, *(word.partition("=")[2] for word in overrides)]
+        return _train(loop, folder, known, display)
 
 
-def _checkpoint(run: SavedRun, changed: list[str]) -> dict[str, Any] | None:
-    from runner.runs.archive import load_tree
-    from runner.runs.checkpoints import Checkpoints
+def _prepare_process(config: dict[str, Any]) -> ModuleType:
+    """From here on, torch is imported. Returns `ranks`, with this process in its group."""
+    if config["tracker"] and os.environ.get("RANK", "0") == "0":
+        start_worker()  # its imports overlap with ours
+    from runner.engine import ranks
 
-    checkpoints = Checkpoints(run.folder)
-    if run.checkpoint is None:
-        return checkpoints.load_newest()
-    if run.checkpoint not in checkpoints.files():
-        raise UsageError(
-            f"{run.checkpoint.name} holds no training state. Use resume={run.folder.path}."
-        )
-    if changed and run.checkpoint != checkpoints.files()[-1]:
-        raise UsageError(
-            f"Changing {changed[0]} at an older checkpoint would contradict what was logged "
-            f"since. Use resume={run.folder.path}."
-        )
-    return load_tree(run.checkpoint)
-
-
-def _restore(loop: "Loop", state: dict[str, Any], changed: list[str]) -> None:
-    saved, fresh = state["agent"]["weights"], loop.trainer.policy.state_dict()
-    if {k: v.shape for k, v in saved.items()} != {k: v.shape for k, v in fresh.items()}:
-        cause = ", ".join(key for key in changed if key.startswith("policy.")) or "The code"
-        raise UsageError(f"{cause} changes the shapes of the weights, so the run cannot resume.")
-    if changed:
-        state["progress"]["stopped"] = False
-    loop.load_state_dict(state)
-    log.info(f"Continuing from step {loop.trainer.step:,}.")
+    ranks.join()
+    return ranks
 
 
 def _make_loop(config: dict[str, Any], folder: RunFolder, cleanup: ExitStack, title: str) -> "Loop":
-    if config["tracker"]:
-        start_worker()  # its imports overlap with ours
     from runner.config.build import build
     from runner.training.loop import Loop
     from runner.training.speed import arithmetic, start_engine
@@ -162,8 +163,10 @@ def _make_loop(config: dict[str, Any], folder: RunFolder, cleanup: ExitStack, ti
     return Loop(trainer, tester, folder, arithmetic(engine, trainer.parts.engine.device))
 
 
-def _train(loop: "Loop", secrets: list[str], display: Display) -> Result:
-    folder = loop.folder
+def _train(loop: "Loop", folder: RunFolder, secrets: list[str], display: Display) -> Result:
+    if loop.folder is not folder:  # a further rank neither shows nor tracks
+        loop.train()
+        return dataclasses.replace(loop.folder.result(), path=folder.path)
     feed = Feed(folder, secrets)
     loop.on_report = feed.notify
     try:
@@ -171,8 +174,9 @@ def _train(loop: "Loop", secrets: list[str], display: Display) -> Result:
             loop.train()
     finally:
         feed.finish()
-        # The tracker may have come by its run id only now.
-        folder.write_result(folder.result(), loop.progress.metrics_bytes)
+        # The tracker may have come by its run id only now. A full disk has been reported already.
+        with contextlib.suppress(OSError):
+            folder.write_result(folder.result(), loop.progress.metrics_bytes)
     return folder.result()
 
 

@@ -21,6 +21,7 @@ def _top_level(
     trainer: Section,
     engine: Section,
     dataset: str | None,
+    init_from: str | None = None,
     buffer: Section | None = None,
     wrapper: dict[str, Section | None] | list[Section] | None = None,
     callbacks: dict[str, Section | None] | list[Section] | None = None,
@@ -32,7 +33,13 @@ def _engine(*, mode: Literal["auto", "eager", "compiled"], threads: Count | None
 
 
 def _env(
-    *, id: str | None, kwargs: Section | None, max_episode_steps: Count | None, restore: bool
+    *,
+    id: str | None,
+    kwargs: Section | None,
+    max_episode_steps: Count | None,
+    restore: bool,
+    action_mask: Literal["auto"] | bool,
+    max_sequence_length: Count,
 ) -> None: ...
 
 
@@ -42,6 +49,7 @@ def check_outline(config: dict[str, Any]) -> None:
     config["engine"] = check_settings(_engine, config["engine"], "engine")
     config["env"] = check_settings(_env, config["env"], "env")
     config["env"]["kwargs"] = config["env"]["kwargs"] or {}
+    config.setdefault("init_from", None)
     for group in ("wrapper", "callbacks", "tracker"):
         entries = config.get(group) or {}
         named = entries.items() if isinstance(entries, dict) else enumerate(entries)

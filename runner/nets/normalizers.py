@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from runner.engine import ranks
 from runner.nets.encoders import Obs
 from runner.spaces import MASK, Space, is_image, leaves, pick
 
@@ -26,10 +27,13 @@ class Moments(nn.Module):
         self.register_buffer("var", torch.ones(shape, dtype=torch.float64))
 
     def add(self, rows: Tensor) -> None:
+        """Under torchrun, all ranks must call this together."""
         rows = rows.to(self.mean)
-        mean = rows.mean(0)
-        share, shift = len(rows) / self.count.add_(len(rows)), mean - self.mean
-        spread = (rows - mean).square().mean(0) + (1 - share) * shift.square()
+        count = ranks.average_(rows.new_full((), len(rows))) * ranks.size()
+        each = ranks.size() / count.clamp(min=1)
+        mean = ranks.average_(rows.sum(0)) * each
+        share, shift = count / self.count.add_(count).clamp(min=1), mean - self.mean
+        spread = ranks.average_((rows - mean).square().sum(0)) * each + (1 - share) * shift.square()
         self.var.lerp_(spread, share)
         self.mean.lerp_(mean, share)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor, nn
 
+from runner.engine import ranks
 from runner.nets.rate import Rate
 from runner.settings import Fraction, NonNegative, Positive
 
@@ -109,7 +110,9 @@ class Optimizer(nn.Module):
             create_graph=create_graph,
             materialize_grads=True,
         )
-        return torch.cat([grad.reshape(-1) for grad in grads])
+        grad = torch.cat([grad.reshape(-1) for grad in grads])
+        # One that will be differentiated again is averaged over the ranks then.
+        return grad if create_graph else ranks.average_(grad)
 
     def step(self, loss: Tensor) -> None:
         grad = self.gradient(loss)

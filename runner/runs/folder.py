@@ -28,6 +28,10 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.best_file = self.checkpoints / "best.npz"
 
+    def of_rank(self, rank: int) -> "RunFolder":
+        """Under torchrun, each further rank keeps its own state inside the run's folder."""
+        return RunFolder(self.path / "ranks" / str(rank)) if rank else self
+
     def exists(self) -> bool:
         return self.about_file.is_file()
 
@@ -68,7 +72,7 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"The run folder cannot be written: {error}") from error
         try:
-            for leftover in self.checkpoints.glob(f".*{PARTIAL_SUFFIX}"):
+            for leftover in self.checkpoints.rglob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
             yield
         finally:

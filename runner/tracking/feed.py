@@ -7,6 +7,7 @@ import contextlib
 import json
 import logging
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -15,7 +16,8 @@ from runner.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 120.0  # seconds that an ended run waits for its trackers
+# Seconds that an ended run waits for its trackers; less for one that is already failing.
+_WAIT, _SHORT_WAIT = 120.0, 10.0
 _worker: subprocess.Popen[bytes] | None = None
 
 
@@ -53,7 +55,8 @@ class Feed:
 
     def finish(self) -> None:
         """Wait for each tracker's last try, and tell the user of any that is behind."""
-        asked, deadline = time.time(), time.monotonic() + _PATIENCE
+        troubled = any(notes.get("error") for notes in self._folder.tracking().values())
+        asked, deadline = time.time(), time.monotonic() + (_SHORT_WAIT if troubled else _WAIT)
         self.notify(urgent=True)
         while True:
             notes = self._folder.tracking()
@@ -69,7 +72,8 @@ class Feed:
         for name in self._names:
             if problem := "no answer" if name in waiting else notes[name]["error"]:
                 log.warning(
-                    "%s is not up to date (%s). The run's folder has every point.",
+                    "%s is not up to date (%s). To send the rest: python -m runner sync %s",
                     name,
                     problem[:300],
+                    shlex.quote(str(self._folder.path)),
                 )

@@ -1,6 +1,9 @@
 """The one loop: train, log, test, save, and stop."""
 
+import contextlib
 import copy
+import errno
+import itertools
 import logging
 import math
 import time
@@ -9,6 +12,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from runner.collect.steps import Summary
+from runner.engine import ranks
 from runner.errors import TrainingError
 from runner.noise import GlobalStreams
 from runner.runs.checkpoints import Checkpoints
@@ -51,7 +55,7 @@ class Loop:
         self.on_report: Callable[[], None] = lambda: None
         self._tester, self.arithmetic = tester, arithmetic
         self._callbacks = trainer.parts.callbacks
-        self._checkpoints = Checkpoints(folder)
+        self.checkpoints = Checkpoints(folder)
         self._interrupts = Interrupts()
         self._run = Run(folder.path, trainer.policy, trainer.parts.buffer)
 
@@ -60,7 +64,7 @@ class Loop:
         self._metrics = MetricsLog(self.folder.metrics_file, self.progress.metrics_bytes)
         try:
             with self._interrupts.held():
-                self._checkpoints.set_aside_after(self.trainer.step)
+                self.checkpoints.set_aside_after(self.trainer.step)
                 self._mend_best()
                 self._report("running")
                 self._train_to_the_end()
@@ -68,31 +72,45 @@ class Loop:
             self._report("interrupted")
             raise
         except BaseException as error:
-            self._report("failed", f"{type(error).__name__}: {error}")
+            with contextlib.suppress(OSError):  # the first error says more
+                self._report("failed", f"{type(error).__name__}: {error}")
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise TrainingError(
+                    f"The disk is full. The last checkpoint is intact: free some space, and "
+                    f"continue with resume={self.folder.path}."
+                ) from error
             raise
         else:
             self._report("finished")
         finally:
-            self._metrics.close()
+            with contextlib.suppress(OSError):  # lines that no checkpoint covers
+                self._metrics.close()
 
     def _train_to_the_end(self) -> None:
         trainer, progress = self.trainer, self.progress
         while True:
+            signalled = self._agree()
             over = self._is_over()
             tested = progress.tested_step
             epoch_due = tested is None or trainer.step >= _next(tested, trainer.step_per_epoch)
             epoch_due |= over and tested != trainer.step
             if trainer.step >= _next(progress.logged_step, trainer.step_per_log) or epoch_due:
                 self._log()
-            if epoch_due and not self._interrupts.pending:
+            if epoch_due and not signalled:
                 self._end_epoch()
             elif over and not epoch_due:
                 return
-            elif self._interrupts.pending:
+            elif signalled:
                 self._save()
-                self._interrupts.check()
+                raise Interrupted(signalled)
             else:
                 self._train_for_a_while()
+
+    def _agree(self) -> int:
+        """A signal or a callback's stop on one rank holds for all. Returns the signal's number."""
+        signalled, stopped = ranks.largest(self._interrupts.pending, self.progress.stopped)
+        self.progress.stopped = bool(stopped)
+        return signalled
 
     def _is_over(self) -> bool:
         trainer, progress = self.trainer, self.progress
@@ -102,24 +120,26 @@ class Loop:
 
     def _train_for_a_while(self) -> None:
         """Until something is due. This is the hot loop."""
-        trainer, interrupts = self.trainer, self._interrupts
+        trainer, interrupts, progress = self.trainer, self._interrupts, self.progress
         periods = trainer.step_per_epoch, trainer.step_per_log
         until = min(trainer.total_steps, *(_next(trainer.step, period) for period in periods))
         before = self._callbacks["before_collect"] if trainer.kind != "offline" else []
         stoppers = self._callbacks["should_stop"]
         began = time.perf_counter()
-        while trainer.step < until and not interrupts.pending:
+        alone = ranks.size() == 1
+        while trainer.step < until:
             for hook in before:
                 hook(self._view())
             trainer.advance()
-            if stoppers and self._should_stop(stoppers):
+            if stoppers:
+                self._ask_to_stop(stoppers)
+            if (interrupts.pending if alone else self._agree()) or progress.stopped:
                 break
         self.progress.train_seconds += time.perf_counter() - began
 
-    def _should_stop(self, stoppers: list[Callable[[Run], bool]]) -> bool:
+    def _ask_to_stop(self, stoppers: list[Callable[[Run], bool]]) -> None:
         for hook in stoppers:
             self.progress.stopped |= bool(hook(self._view()))
-        return self.progress.stopped
 
     def _view(self) -> Run:
         run, trainer = self._run, self.trainer
@@ -144,22 +164,28 @@ class Loop:
     def _end_epoch(self) -> None:
         trainer, progress = self.trainer, self.progress
         self._check_weights()
-        if self._tester is None:
+        if not trainer.episode_per_test:
             progress.best_step = trainer.step  # with nothing to judge by, the newest is the best
         else:
             before = copy.deepcopy(self._callbacks.state_dict())
             for hook in self._callbacks["before_test"]:
                 hook(self._view())
-            try:
-                seed, poll = trainer.parts.seed, self._interrupts.check
-                self._take_in(self._tester.test(trainer.episode_per_test, seed, poll))
-            except Interrupted:
+            test = ranks.gather(self._test())[0]
+            if test is None:
                 self._callbacks.load_state_dict(before)  # the resumed run tests again
                 return
-            self._should_stop(self._callbacks["should_stop"])
+            self._take_in(test)
+            self._ask_to_stop(self._callbacks["should_stop"])
         progress.tested_step = trainer.step
         self._save()
         self.after_epoch()
+
+    def _test(self) -> Summary | None:
+        """None if it was interrupted, and on the ranks that do not test."""
+        episodes, seed = self.trainer.episode_per_test, self.trainer.parts.seed
+        with contextlib.suppress(Interrupted):
+            return self._tester and self._tester.test(episodes, seed, self._interrupts.check)
+        return None
 
     def _take_in(self, test: Summary) -> None:
         progress, metrics = self.progress, metrics_of(test)
@@ -174,13 +200,20 @@ class Loop:
         for name, weights in self.trainer.policy.named_parameters():
             if not weights.isfinite().all():
                 raise TrainingError(_diverged(f"{name} is not finite", self.trainer.step))
+        if ranks.size() > 1:
+            sums = [p.detach().double().sum().item() for p in self.trainer.policy.parameters()]
+            if any(theirs != sums for theirs in ranks.gather(sums)):
+                raise TrainingError(
+                    "The ranks' weights have drifted apart. Under torchrun, a policy must take "
+                    "all its gradients through its optimizers."
+                )
 
     def _save(self) -> None:
         trainer = self.trainer
         self._check_weights()
         state = self._state_dict()
         state["progress"]["metrics_bytes"] = size = self._metrics.sync()
-        path = self._checkpoints.save(trainer.step, state, trainer.keep_checkpoints)
+        path = self.checkpoints.save(trainer.step, state, trainer.keep_checkpoints)
         self.progress.metrics_bytes = size
         if self.progress.best_step == trainer.step:
             self._mend_best()
@@ -191,11 +224,11 @@ class Loop:
     def _mend_best(self) -> None:
         """The best file follows its checkpoint, so a kill between the two loses nothing."""
         progress, step = self.progress, self.trainer.step
-        saved = self._checkpoints.best()
+        saved = self.checkpoints.best()
         if saved and saved[0] >= step:
             progress.best_step, progress.best_return = saved
         elif progress.best_step == step:
-            self._checkpoints.save_best(step, progress.best_return, self._agent())
+            self.checkpoints.save_best(step, progress.best_return, self._agent())
 
     def _agent(self) -> dict[str, Any]:
         policy = self.trainer.policy
@@ -248,12 +281,13 @@ class Loop:
             for name, old in state["arithmetic"].items()
             if self.arithmetic.get(name, old) != old
         ]
+        doubts += self.trainer.doubts
         if lost := self.trainer.lost_envs:
             doubts.append(
                 f"env {', '.join(map(str, lost))} could not be restored, so any open episode was "
                 "closed as truncated (an env with state_dict and load_state_dict can be)"
             )
-        if doubts:
+        if doubts := list(dict.fromkeys(itertools.chain(*ranks.gather(doubts)))):
             self.progress.resume_exact = False
             log.warning("This resume is not exact: %s.", "; ".join(doubts))
 

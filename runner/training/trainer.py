@@ -46,6 +46,7 @@ class Trainer(ABC):
         episode_per_test: CountOrZero,
         test_max_steps: Count | None,
         stop_return: Number | None,
+        reward_metric: Any,  # the envs apply it
         keep_checkpoints: Count,
     ) -> None:
         self.parts, self.policy = parts, parts.policy
@@ -56,6 +57,7 @@ class Trainer(ABC):
         self.env_steps = self.gradient_steps = self.episodes = 0
         self.batch_rows = 1
         self.lost_envs: list[int] = []  # those that a resume could not restore
+        self.doubts: list[str] = []  # other reasons why a resume is not exact
         device = parts.engine.device
         self.rng = np.random.default_rng(spawn_seed(parts.seed, Stream.SAMPLING))
         noise = Noise(spawn_seed(parts.seed, Stream.UPDATES), device)

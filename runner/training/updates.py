@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from runner.engine import ranks
 from runner.noise import Noise
 from runner.policies.base import Policy, Update
 
@@ -29,7 +30,8 @@ class Tally:
             raise ValueError(f"an update may return at most {_MOST_LOSSES} values")
         self.names = list(losses)
         if losses:
-            self.latest[: len(losses)].copy_(torch.stack(list(losses.values())))
+            # Averaged, so that all ranks take the same turn at a KL stop or in a line search.
+            self.latest[: len(losses)].copy_(ranks.average_(torch.stack(list(losses.values()))))
             self.sums.add_(self.latest)
 
 

@@ -5,4 +5,5 @@ step_per_log: null
 episode_per_test: 10
 test_max_steps: null
 stop_return: null
+reward_metric: null
 keep_checkpoints: 2

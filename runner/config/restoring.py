@@ -1,0 +1,55 @@
+"""Putting a checkpoint's state, or a new run's starting point, into a loop that was just built."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from runner.config.warm_start import init_from
+from runner.engine import ranks
+from runner.errors import UsageError
+from runner.training.loop import Loop
+
+log = logging.getLogger(__name__)
+
+
+def prime(loop: Loop, config: dict[str, Any]) -> None:
+    """What only a run at step 0 needs. Afterwards its checkpoints hold all of it."""
+    if config["init_from"]:
+        config["init_from"] = init_from(loop.trainer.policy, config["init_from"])
+
+
+def restore(loop: Loop, config: dict[str, Any], named: Path | None, changed: list[str]) -> None:
+    state = _choose(loop, named, changed)
+    if state is None:
+        prime(loop, config)
+        return
+    saved, fresh = state["agent"]["weights"], loop.trainer.policy.state_dict()
+    if {k: v.shape for k, v in saved.items()} != {k: v.shape for k, v in fresh.items()}:
+        cause = ", ".join(key for key in changed if key.startswith("policy.")) or "The code"
+        raise UsageError(f"{cause} changes the shapes of the weights, so the run cannot resume.")
+    if changed:
+        state["progress"]["stopped"] = False
+    loop.load_state_dict(state)
+    log.info(f"Continuing from step {loop.trainer.step:,}.")
+
+
+def _choose(loop: Loop, named: Path | None, changed: list[str]) -> dict[str, Any] | None:
+    checkpoints, instead = loop.checkpoints, f"Use resume={loop.folder.path}."
+    if named is None or ranks.rank():
+        state = checkpoints.load_newest()
+    elif named not in checkpoints.files():
+        raise UsageError(f"{named.name} holds no training state. {instead}")
+    elif changed and named != checkpoints.files()[-1]:
+        raise UsageError(
+            f"Changing {changed[0]} at an older checkpoint would contradict what was logged "
+            f"since. {instead}"
+        )
+    else:
+        state = checkpoints.load(named)
+    # Under torchrun, all ranks go back to the newest step that each of them has.
+    while len(steps := set(ranks.gather(state["step"] if state else -1))) > 1:
+        if min(steps) < 0:
+            return None
+        if state and state["step"] > min(steps):
+            state = checkpoints.load_newest(up_to=min(steps))
+    return state

@@ -1,0 +1,139 @@
+"""Large arrays in blocks that checkpoints share, so that each writes only what has changed.
+
+A block is known by a hash of its bytes. So nothing has to report a change, and none is missed.
+"""
+
+import secrets
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from runner.files import replacing
+from runner.runs.archive import DamagedError
+from runner.spaces import Array
+
+_BLOCK_BYTES = 1 << 16
+_BLOCKS_PER_FILE = 128
+_PLACE = np.dtype([("digest", "V16"), ("file", "<i4"), ("offset", "<i4")])
+_STORED = "in blocks"
+
+
+@dataclass
+class StoredArray:
+    """Read when NumPy asks for it, so that a resume never holds the buffer twice."""
+
+    files: list[Path]
+    places: Array
+    length: int
+    empty: Array  # of the array's type, and with its other dimensions
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        array = np.empty((self.length, *self.empty.shape[1:]), self.empty.dtype)
+        for block, (digest, file, offset) in zip(_blocks(array), self.places.tolist(), strict=True):
+            try:
+                with self.files[file].open("rb", buffering=0) as source:
+                    source.seek(offset)
+                    source.readinto(block)
+            except OSError as error:
+                raise DamagedError(f"{self.files[file]} cannot be read: {error}") from error
+            if xxh3_128_digest(block) != digest:
+                raise DamagedError(f"{self.files[file]} is damaged.")
+        return array
+
+
+def _blocks(array: Array) -> Iterator[memoryview]:
+    content = np.frombuffer(np.ascontiguousarray(array).view(np.uint8), np.uint8).data
+    for start in range(0, len(content), _BLOCK_BYTES):
+        yield content[start : start + _BLOCK_BYTES]
+
+
+class BlockStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._known: dict[bytes, tuple[str, int]] = {}  # each block's file and offset
+
+    def store(self, tree: Any) -> tuple[Any, list[str]]:
+        """The tree with references in place of its large arrays, and the files that they name."""
+        digests: dict[int, list[bytes]] = {}
+        blocks: dict[bytes, memoryview] = {}
+
+        def hash_blocks(array: Array) -> None:
+            parts = list(_blocks(array))
+            digests[id(array)] = [xxh3_128_digest(part) for part in parts]
+            blocks.update(zip(digests[id(array)], parts, strict=True))
+
+        _map_large(tree, hash_blocks)
+        known = self._worth_keeping(blocks)
+        new = [digest for digest in blocks if digest not in known]
+        for start in range(0, len(new), _BLOCKS_PER_FILE):
+            known |= self._write({d: blocks[d] for d in new[start : start + _BLOCKS_PER_FILE]})
+        self._known = known
+        files = {name: n for n, name in enumerate({name for name, _ in known.values()})}
+
+        def refer(array: Array) -> dict[str, Any]:
+            places = [(d, files[known[d][0]], known[d][1]) for d in digests[id(array)]]
+            return {_STORED: np.array(places, _PLACE), "length": len(array), "empty": array[:0]}
+
+        return _map_large(tree, refer), list(files)
+
+    def _worth_keeping(self, needed: dict[bytes, memoryview]) -> dict[bytes, tuple[str, int]]:
+        """The rest of a file that is mostly outdated is written again, which bounds the folder."""
+        known = {digest: place for digest, place in self._known.items() if digest in needed}
+        live: Counter[str] = Counter()
+        for digest, (name, _) in known.items():
+            live[name] += len(needed[digest])
+        files = {name: self._folder / name for name in live}
+        dense = {n for n, f in files.items() if f.exists() and 3 * live[n] >= 2 * f.stat().st_size}
+        return {digest: place for digest, place in known.items() if place[0] in dense}
+
+    def _write(self, blocks: dict[bytes, memoryview]) -> dict[bytes, tuple[str, int]]:
+        self._folder.mkdir(exist_ok=True)
+        name, places = f"{secrets.token_hex(8)}.bin", {}
+        with replacing(self._folder / name) as partial, partial.open("wb") as file:
+            for digest, block in blocks.items():
+                places[digest] = (name, file.tell())
+                file.write(block)
+        return places
+
+    def open(self, tree: Any, names: list[str]) -> Any:
+        """The inverse of `store`. Every block is checked now, before any state is replaced."""
+        files, known = [self._folder / name for name in names], {}
+
+        def restore(node: Any) -> Any:
+            if isinstance(node, dict) and _STORED in node:
+                stored = StoredArray(files, node[_STORED], node["length"], node["empty"])
+                np.asarray(stored)
+                known.update({d: (names[file], at) for d, file, at in stored.places.tolist()})
+                return stored
+            return _map_children(node, restore)
+
+        tree = restore(tree)
+        self._known = known
+        return tree
+
+    def keep_only(self, names: set[str]) -> None:
+        for file in self._folder.glob("*"):
+            if file.name not in names:
+                file.unlink()
+
+
+def _map_large(node: Any, function: Any) -> Any:
+    if isinstance(node, np.ndarray) and node.nbytes >= _BLOCK_BYTES:
+        return function(node)
+    return _map_children(node, lambda child: _map_large(child, function))
+
+
+def _map_children(node: Any, function: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: function(child) for key, child in node.items()}
+    if isinstance(node, list | tuple):
+        return (list if isinstance(node, list) else tuple)(map(function, node))
+    return node
