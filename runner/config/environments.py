@@ -27,7 +27,9 @@ def env_factory(config: dict[str, Any]) -> EnvFactory:
 
 def envs_for_training(config: dict[str, Any]) -> Pool:
     make_pool = prepare(config["collector"], "collector", supplied=3)
-    pool: Pool = make_pool(env_factory(config).for_training, config["seed"], config["env"]["restore"])
+    pool: Pool = make_pool(
+        env_factory(config).for_training, config["seed"], config["env"]["restore"]
+    )
     limits = pool.time_limits
     if limits and limits[0] > limits[-1]:
         log.warning(

@@ -7,17 +7,21 @@ and of this processor. So whatever changes the code also changes the name.
 import ctypes
 import functools
 import hashlib
+import logging
 import os
 import platform
 import shlex
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
 
 from runner.files import replacing, write_text
+
+log = logging.getLogger(__name__)
 
 _PRELUDE = Path(__file__).with_name("kernels.h")
 # No -ffast-math: NaNs must come through, and sums must keep their order.
@@ -77,7 +81,7 @@ class Library:
         """Loading a damaged library could crash the process, so its checksum is checked first."""
         try:
             return self._checksum.read_bytes() == _digest(self._path.read_bytes()).encode()
-        except FileNotFoundError:
+        except OSError:
             return False
 
     def load(self) -> ctypes.CDLL:
@@ -86,9 +90,18 @@ class Library:
                 self._build()
             return ctypes.CDLL(str(self._path))
         except OSError as error:
-            raise CompilerError(
-                f"the cache cannot be used ({error}); RUNNER_CACHE_DIR names another folder"
-            ) from error
+            _warn_once(f"The cache is not usable ({error.strerror}). RUNNER_CACHE_DIR moves it.")
+        # The state of the cache must not decide which engine runs, and so what is learned.
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                self._compile(Path(folder, self._path.name))
+                return ctypes.CDLL(str(Path(folder, self._path.name)))
+        except OSError as error:
+            raise CompilerError(f"no folder can hold the compiled code ({error})") from error
+
+    def _compile(self, output: Path) -> None:
+        command = [*_compiler(), "-shared", "-x", "c++", "-", "-o", str(output), "-lm"]
+        _run(command, _PRELUDE.read_text("utf-8") + self._source)
 
     def _build(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -96,9 +109,13 @@ class Library:
             if self.is_built():  # by another job, while this one waited
                 return
             with replacing(self._path) as partial:
-                command = [*_compiler(), "-shared", "-x", "c++", "-", "-o", str(partial), "-lm"]
-                _run(command, _PRELUDE.read_text("utf-8") + self._source)
+                self._compile(partial)
             write_text(self._checksum, _digest(self._path.read_bytes()))
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def _digest(content: bytes) -> str:

@@ -211,6 +211,7 @@ class Loop:
     def _save(self) -> None:
         trainer = self.trainer
         self._check_weights()
+        trainer.parts.engine.check_current(trainer.policy)
         state = self._state_dict()
         state["progress"]["metrics_bytes"] = size = self._metrics.sync()
         path = self.checkpoints.save(trainer.step, state, trainer.keep_checkpoints)
