@@ -1,14 +1,16 @@
 PYTHON ?= python3
 ARGS ?= env=Pendulum-v1 policy=sac
+DEBIAN := g++ git chromium iproute2
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-compiled check format bench
+.PHONY: system-packages run test test-compiled check format bench
 
 run: .venv/.run
 	$(BIN)/python -m runner $(ARGS)
 
-test: .venv/.dev
+test: .venv/.dev system-packages
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # Compiles every policy, where `test` compiles one of each family.
@@ -29,6 +31,12 @@ format: .venv/.dev
 bench: .venv/.dev .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/command.py
+
+# The tests need a compiler, a browser, and `ip` for a network namespace. This installs them on Debian.
+system-packages:
+	@if command -v apt-get > /dev/null && ! dpkg -s $(DEBIAN) > /dev/null 2>&1; then \
+		$(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq $(DEBIAN); \
+	fi
 
 .venv/.run: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -20,6 +20,7 @@ class Synchroniser:
         self._about = self.folder.about()
         self._trackers = {name: _make(spec) for name, spec in self._about["trackers"].items()}
         self.running = True
+        self._met_sweep = False
 
     def sync(self) -> bool:
         """Whether all of them now are. tracking.json says why any is not."""
@@ -50,8 +51,9 @@ class Synchroniser:
         sweep = RunFolder(self.folder.path / (self._about.get("sweep") or "none"))
         if not sweep.exists():
             return {}
-        notes = sweep.tracking()
-        if not notes or any(each.get("error") for each in notes.values()):
+        # Once in any case: the notes may name a run of a store that is gone.
+        if not self._met_sweep or any(each.get("error") for each in sweep.tracking().values()):
+            self._met_sweep = True
             Synchroniser(sweep.path.resolve(), self._secrets).sync()
         return sweep.tracking()
 
