@@ -132,7 +132,7 @@ def test_a_full_disk_gets_a_message_and_the_run_resumes(runs):
         pytest.skip("needs a mount namespace")
     Path("disk").mkdir()
     script = (
-        'mount -t tmpfs -o size=500k x disk && "$@"; status=$?; cp -r disk/run run; exit $status'
+        'mount -t tmpfs -o size=350k x disk && "$@"; status=$?; cp -r disk/run run; exit $status'
     )
     arguments = words(*RUN, "tracker=[] ~preset device=cpu hydra.run.dir=disk/run")
     command = [*private, script, "sh", sys.executable, "-m", "runner", *arguments]
