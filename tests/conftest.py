@@ -7,6 +7,7 @@ import toys
 from hypothesis import HealthCheck, settings
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 torch.set_num_threads(1)
 settings.register_profile(
     "quick",
