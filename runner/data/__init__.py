@@ -2,5 +2,6 @@
 
 from runner.data.buffer import Buffer, Sample
 from runner.data.datasets import load
+from runner.data.prioritized import PrioritizedBuffer
 
-__all__ = ["Buffer", "Sample", "load"]
+__all__ = ["Buffer", "PrioritizedBuffer", "Sample", "load"]

@@ -1,11 +1,16 @@
 """The replay buffer: one preallocated array, in which each env has a ring of rows."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from runner.data.frames import Frames
 from runner.data.memory import check_fits
+from runner.data.rings import Rings
 from runner.settings import Count
 from runner.spaces import Array, Space, as_bytes, row_type, unpack
 
@@ -28,80 +33,144 @@ class Sample:
         self._draws = np.zeros(size)
 
 
-class Buffer:
+class Buffer(Rings):
     """Holds the newest `size` transitions, shared equally among `num_envs` envs."""
+
+    scaled_actions = False  # whether they are a policy's own: in [-1, 1], or counted from 0
 
     def __init__(
         self, observation_space: Space, action_space: Space, num_envs: int = 1, *, size: Count
     ) -> None:
-        self.observation_space = observation_space
-        self.action_space = action_space
+        if min(size, num_envs) < 1:
+            raise ValueError("size and num_envs must be at least 1")
+        places = -(-size // num_envs) * num_envs
+        frames = Frames(observation_space, row_type(observation_space, action_space), places)
+        check_fits(places * frames.row_bytes, f"A buffer of {size:,} steps", "Lower buffer.size.")
+        self._hold(observation_space, action_space, np.zeros(places, frames.row_type), num_envs)
+        self._frames = frames if frames.pools else None
+
+    def _hold(
+        self, observation_space: Space, action_space: Space, rows: Array, num_envs: int
+    ) -> None:
+        super().__init__(rows, num_envs)
+        self.observation_space, self.action_space = observation_space, action_space
         self.row_type = row_type(observation_space, action_space)
-        self._capacity = -(-size // num_envs)
-        nbytes = self._capacity * num_envs * self.row_type.itemsize
-        check_fits(nbytes, f"A buffer of {size:,} steps", "Lower buffer.size.")
-        self.rows = np.zeros(self._capacity * num_envs, self.row_type)
-        self._bytes = as_bytes(self.rows)
-        self._added = [0] * num_envs
-
-    def __len__(self) -> int:
-        return sum(self._sizes())
-
-    def _sizes(self) -> list[int]:
-        return [min(added, self._capacity) for added in self._added]
+        self.extras: dict[str, Array] = {}  # each has an entry for every index
+        self._frames = None
+        self._void = self._bytes.dtype
 
     def clear(self) -> None:
-        self._added = [0] * len(self._added)
+        self._added = [0] * self.num_envs
+        self.extras.clear()
+        if self._frames is not None:
+            self._frames.clear(self.rows)
 
-    def add(self, env_ids: Sequence[int], rows: Array) -> None:
-        """Append `rows[k]` to the ring of env `env_ids[k]`."""
-        if rows.dtype != self.row_type:
-            raise ValueError(f"rows must have the type {self.row_type}, not {rows.dtype}")
-        source, added, capacity = rows.view(self._bytes.dtype), self._added, self._capacity
+    def add(
+        self, env_ids: Sequence[int], rows: Array, extras: Mapping[str, ArrayLike] | None = None
+    ) -> None:
+        """Append `rows[k]` to the ring of env `env_ids[k]`, and with it `extras[name][k]`."""
+        if extras or self.extras or self._frames is not None:
+            self._add_in_full(env_ids, rows, extras or {})
+            return
+        if rows.dtype != self.row_type or len(rows) != len(env_ids):
+            self._check_rows(rows, len(env_ids))
+        source, added, capacity = rows.view(self._void), self._added, self._capacity
         for k, env_id in enumerate(env_ids):
             self._bytes[env_id * capacity + added[env_id] % capacity] = source[k]
             added[env_id] += 1
 
-    def mark_full(self) -> None:
-        """Count every row as stored, for a caller that has filled `rows` directly."""
-        self._added = [self._capacity] * len(self._added)
+    def _add_in_full(
+        self, env_ids: Sequence[int], rows: Array, extras: Mapping[str, ArrayLike]
+    ) -> None:
+        self._check_rows(rows, len(env_ids))
+        given = {name: self._admit(name, values, len(rows)) for name, values in extras.items()}
+        for k, env_id in enumerate(env_ids):
+            added = self._added[env_id]
+            index = self._place(env_id, added)
+            if self._frames is None:
+                self.rows[index] = rows[k]
+            else:
+                self._frames.write(self.rows, index, rows[k], self._place(env_id, added - 1))
+            for name, column in self.extras.items():
+                column[index] = given[name][k] if name in given else 0
+            self._added[env_id] += 1
 
-    def truncate(self, env_id: int) -> None:
-        """End the env's open episode at its newest row."""
-        if added := self._added[env_id]:
-            newest = self.rows[env_id * self._capacity + (added - 1) % self._capacity]
-            newest["truncated"] |= not newest["terminated"]
+    def _check_rows(self, rows: Array, count: int) -> None:
+        if rows.dtype != self.row_type:
+            raise ValueError(f"rows must have the type {self.row_type}, not {rows.dtype}")
+        if rows.shape != (count,):
+            raise ValueError(f"rows must have the shape {(count,)}, not {rows.shape}")
 
-    def indices(self) -> Array:
-        """The stored rows, env by env, and oldest first."""
-        capacity = self._capacity
-        return np.concatenate(
-            [
-                env_id * capacity + np.arange(added - size, added) % capacity
-                for env_id, (added, size) in enumerate(zip(self._added, self._sizes(), strict=True))
-            ]
-        )
+    def _admit(self, name: str, values: ArrayLike, count: int) -> Array:
+        """Makes or widens the extra field, so that it can hold these values."""
+        array = np.asarray(values)
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"the extra field {name} must hold numbers, not {array.dtype}")
+        column = self.extras.get(name, array)
+        if array.shape != (expected := (count, *column.shape[1:])):
+            raise ValueError(f"the extra field {name} has the shape {array.shape}, not {expected}")
+        if name not in self.extras:
+            self.extras[name] = np.zeros((len(self.rows), *array.shape[1:]), array.dtype)
+        elif not np.can_cast(array.dtype, column.dtype):
+            self.extras[name] = column.astype(np.result_type(column, array))
+        return array
+
+    def extend(self, env_id: int, rows: Array) -> None:
+        """Append many rows to one env's ring."""
+        if self.extras or self._frames is not None or len(rows) > self._capacity:
+            self.add([env_id] * len(rows), rows)
+        else:
+            self._check_rows(rows, len(rows))
+            places = self._place(env_id, self._added[env_id] + np.arange(len(rows)))
+            self._bytes[places] = as_bytes(rows)
+            self._added[env_id] += len(rows)
+
+    def get(self, indices: ArrayLike) -> Array:
+        """Copies of the rows."""
+        stored = self._stored(indices)
+        rows: Array = self._bytes[stored.ravel()].view(self.rows.dtype)
+        if self._frames is not None:
+            slots, rows = rows, np.zeros(len(rows), self.row_type)
+            self._frames.read(slots, rows)
+        return rows.reshape(stored.shape)
+
+    def set(self, indices: ArrayLike, rows: Array) -> None:
+        """Overwrite stored rows. Their extra fields and priorities stay."""
+        stored, rows = self._stored(indices).ravel(), rows.reshape(-1)
+        self._check_rows(rows, len(stored))
+        if self._frames is None:
+            self.rows[stored] = rows
+        else:
+            for index, before, row in zip(stored, self.previous(stored), rows, strict=True):
+                self._frames.write(self.rows, index, row, before)
 
     def transitions(self) -> dict[str, Any]:
         """Copies of obs, action, reward, terminated, truncated and next_obs, in order."""
-        fields: dict[str, Any] = unpack(self.rows[self.indices()])
+        fields: dict[str, Any] = unpack(self.get(self.indices()))
         return fields
 
-    def next(self, indices: Array) -> Array:
-        """Each row's successor in its episode, or the row itself if none is stored."""
-        env_ids, places = np.divmod(indices, self._capacity)
-        places = (places + 1) % self._capacity
-        last = places == (np.array(self._added) % self._capacity)[env_ids]
-        last |= self.rows["terminated"][indices] | self.rows["truncated"][indices]
-        return np.where(last, indices, env_ids * self._capacity + places)
-
     def sample(
-        self, batch_size: int, rng: np.random.Generator, gamma: float, n_step: int = 1
+        self,
+        batch_size: int,
+        rng: np.random.Generator,
+        gamma: float = 1.0,
+        n_step: int = 1,
+        *,
+        finished: bool = False,
     ) -> Sample:
+        """`finished` leaves out the episodes that have not ended."""
         sample = Sample(self.row_type, batch_size)
-        self.draw(sample, rng)
+        (self._draw_finished if finished else self.draw)(sample, rng)
         self.read(sample, gamma, n_step)
         return sample
+
+    def sample_indices(
+        self, batch_size: int, rng: np.random.Generator, *, finished: bool = False
+    ) -> Array:
+        """The indices that `sample` would choose, without reading a row."""
+        sample = Sample(np.dtype([("terminated", bool)]), batch_size)
+        (self._draw_finished if finished else self.draw)(sample, rng)
+        return sample.indices
 
     def draw(self, sample: Sample, rng: np.random.Generator) -> None:
         """Choose the sample's indices and weights: uniformly, with replacement."""
@@ -113,33 +182,76 @@ class Buffer:
         draws *= total
         sample.indices[:] = draws
         if len(sizes) > 1 and total < len(self.rows):
-            ends = np.cumsum(sizes)
-            gaps = np.arange(len(sizes)) * self._capacity - (ends - sizes)
+            ends, gaps = self._gaps(sizes)
             sample.indices += gaps[ends.searchsorted(sample.indices, side="right")]
+
+    def _gaps(self, sizes: list[int]) -> tuple[Array, Array]:
+        """For each ring, the rows stored up to its end, and the empty places before its start."""
+        ends = np.cumsum(sizes)
+        return ends, np.arange(len(sizes)) * self._capacity - (ends - sizes)
+
+    def _draw_finished(self, sample: Sample, rng: np.random.Generator) -> None:
+        left_out = np.sort(self.unfinished())
+        if len(left_out) == len(self):
+            raise ValueError("the buffer holds no finished episode")
+        self._draw_without(left_out, sample, rng)
+
+    def _draw_without(self, left_out: Array, sample: Sample, rng: np.random.Generator) -> None:
+        ends, gaps = self._gaps(self._sizes())
+        skipped = left_out - gaps[left_out // self._capacity]
+        ranks = rng.integers(len(self) - len(left_out), size=len(sample.indices))
+        ranks += (skipped - np.arange(len(skipped))).searchsorted(ranks, side="right")
+        sample.indices[:] = ranks + gaps[ends.searchsorted(ranks, side="right")]
 
     def read(self, sample: Sample, gamma: float, n_step: int = 1) -> None:
         """Fill in the rows that the sample's indices name, with returns of up to `n_step` steps."""
-        self._bytes.take(sample.indices, out=sample._bytes, mode="clip")
-        discount = sample.discount
-        discount.fill(gamma)
+        if self._frames is None:
+            rows = sample.rows
+            self._bytes.take(sample.indices, out=sample._bytes, mode="clip")
+        else:
+            rows = self._bytes.take(sample.indices).view(self.rows.dtype)
         if n_step > 1:
-            rows, last = sample.rows, sample.indices
-            for _ in range(n_step - 1):
-                following = self.next(last)
-                moved = following != last
-                rows["reward"] += moved * discount * self.rows["reward"][following]
-                discount[moved] *= gamma
-                last = following
-            for field in ("next_obs", "terminated", "truncated"):
-                rows[field] = self.rows[field][last]
-        discount[sample._terminated] = 0
+            self._look_ahead(sample, rows, gamma, n_step)
+        else:
+            sample.discount.fill(gamma)
+        if self._frames is not None:
+            self._frames.read(rows, sample.rows)
+        sample.discount[sample._terminated] = 0
+
+    def _look_ahead(self, sample: Sample, rows: Array, gamma: float, n_step: int) -> None:
+        window, inside = self._window(sample.indices, n_step)
+        powers = gamma ** np.arange(n_step + 1)
+        rewards = np.where(inside, self.rows["reward"][window], 0)
+        rows["reward"] = (powers[:-1, None] * rewards).sum(0)
+        steps = inside.sum(0)
+        sample.discount[:] = powers[steps]
+        last = self._bytes.take(window[steps - 1, np.arange(len(steps))]).view(self.rows.dtype)
+        for field in ("next_obs", "terminated", "truncated"):
+            rows[field] = last[field]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an HDF5 file, which `restore` reads back, and `load` reads as a dataset."""
+        from runner.data.saving import save_buffer
+
+        save_buffer(self, Path(path).expanduser())
 
     def state_dict(self) -> dict[str, Any]:
-        rings = self.rows.reshape(len(self._added), self._capacity)
-        filled = [ring[:size] for ring, size in zip(rings, self._sizes(), strict=True)]
-        return {"added": list(self._added), "rings": filled}
+        return {
+            "added": list(self._added),
+            "rings": self._filled(self.rows),
+            "frames": None if self._frames is None else self._frames.state_dict(),
+            "extras": {
+                name: (column.dtype.str, column.shape, self._filled(column))
+                for name, column in self.extras.items()
+            },
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.clear()
         self._added = list(state["added"])
-        for env_id, ring in enumerate(state["rings"]):
-            self.rows[env_id * self._capacity :][: len(ring)] = ring
+        self._refill(self.rows, state["rings"])
+        if self._frames is not None:
+            self._frames.load_state_dict(state["frames"], self.rows)
+        for name, (dtype, shape, saved) in state["extras"].items():
+            self.extras[name] = np.zeros(shape, dtype)
+            self._refill(self.extras[name], saved)

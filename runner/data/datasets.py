@@ -59,7 +59,8 @@ def _read(file: h5py.File, path: Path) -> Buffer:
     if not size:
         raise UsageError(f"{path} has no transitions.")
     check_fits(size * row_type(*spaces).itemsize, str(path), "Use a smaller dataset.")
-    buffer = Buffer(spaces[0], spaces[1], size=size)
+    buffer = Buffer.__new__(Buffer)
+    buffer._hold(spaces[0], spaces[1], np.zeros(size, row_type(*spaces)), 1)
     step = max(1, _CHUNK_BYTES // buffer.row_type.itemsize)
     for name, column in _columns(buffer.rows).items():
         if file[name].shape != column.shape:
@@ -72,5 +73,5 @@ def _read(file: h5py.File, path: Path) -> Buffer:
                 row = start + np.argwhere(~np.isfinite(chunk))[0, 0]
                 raise UsageError(f"{path}: {name} is not finite in row {row}.")
             column[start : start + step] = chunk
-    buffer.mark_full()
+    buffer._added = [size]
     return buffer

@@ -1,8 +1,15 @@
-"""Refusing an allocation that the machine cannot hold, before the system kills the process."""
+"""Large arrays: refusing those that the machine cannot hold, and saving them in pieces."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import psutil
 
 from runner.errors import UsageError
+from runner.spaces import Array
+
+PIECE_BYTES = 64_000_000
+_BLOCK_BYTES = 1 << 20
 
 
 def check_fits(nbytes: int, what: str, cure: str) -> None:
@@ -11,3 +18,26 @@ def check_fits(nbytes: int, what: str, cure: str) -> None:
         raise UsageError(
             f"{what} needs {nbytes / 1e9:,.1f} GB; this machine has {total / 1e9:,.1f} GB. {cure}"
         )
+
+
+def block_rows(rows: Array) -> int:
+    """How many rows to work on at once, so that temporaries stay in the processor's cache."""
+    return max(1, _BLOCK_BYTES // rows.itemsize)
+
+
+def blocks(length: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def pieces(array: Array) -> list[Array]:
+    """Views for a state_dict, cut at places that do not move as the array fills."""
+    step = max(1, PIECE_BYTES // max(1, array[:1].nbytes))
+    return [array[block] for block in blocks(len(array), step)]
+
+
+def fill_from(array: Array, saved: Sequence[Any]) -> None:
+    """The inverse of `pieces`. A saved piece may be read only now, and only this once."""
+    start = 0
+    for piece in saved:
+        array[start : start + len(piece)][...] = piece
+        start += len(piece)

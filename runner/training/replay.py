@@ -1,25 +1,54 @@
 """Gradient steps on batches from a buffer."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from runner.data.buffer import Buffer, Sample
 from runner.data.memory import check_fits
+from runner.data.prioritized import PrioritizedBuffer
 from runner.engine.mirror import Mirror
-from runner.policies.base import Batch
+from runner.errors import TrainingError, UsageError
+from runner.policies.base import Batch, Policy
 from runner.training.trainer import Trainer
+
+_UNSET = -np.inf  # stays in the errors if no update reports any
+
+
+def as_batch(policy: Policy, rows: Any, factors: Any) -> Batch:
+    """From the tensors that mirror a sample's rows and factors."""
+    return Batch(
+        obs=policy.observe(rows["obs"]),
+        action=policy.action_map.flat(rows["action"]),
+        reward=rows["reward"],
+        next_obs=policy.observe(rows["next_obs"]),
+        discount=factors["discount"],
+        weight=factors["weight"],
+    )
 
 
 class Replay:
-    def __init__(self, trainer: Trainer, buffer: Buffer, batch_size: int) -> None:
+    """`draw` chooses a sample's indices, in place of the buffer."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        buffer: Buffer,
+        batch_size: int,
+        draw: Callable[[Sample, np.random.Generator], None] | None = None,
+    ) -> None:
         what = f"A batch of {batch_size:,} rows"
         check_fits(batch_size * buffer.row_type.itemsize, what, "Lower trainer.batch_size.")
         self._trainer, self._policy, self._buffer = trainer, trainer.policy, buffer
+        self._draw = draw or buffer.draw
+        buffer.scaled_actions = True
         trainer.batch_rows = batch_size
         engine, updates = trainer.parts.engine, trainer.updates
         self._sample = Sample(buffer.row_type, batch_size)
         self._rows = Mirror(self._sample.rows, engine.device)
         self._factors = Mirror(self._sample.factors, engine.device)
-        self._errors = Mirror(np.zeros(batch_size, np.float32), engine.device)
+        self._errors = Mirror(np.full(batch_size, _UNSET, np.float32), engine.device)
         self._graphs = [
             (
                 engine.graph(
@@ -30,21 +59,15 @@ class Replay:
             )
             for update, period in self._policy.updates()
         ]
+        prioritized = isinstance(buffer, PrioritizedBuffer) and self._graphs
+        self.step = self._prioritized_step if prioritized else self._step
 
     def _batch(self) -> Batch:
-        policy, rows, factors = self._policy, self._rows.tensors, self._factors.tensors
-        return Batch(
-            obs=policy.observe(rows["obs"]),
-            action=policy.action_map.flat(rows["action"]),
-            reward=rows["reward"],
-            next_obs=policy.observe(rows["next_obs"]),
-            discount=factors["discount"],
-            weight=factors["weight"],
-        )
+        return as_batch(self._policy, self._rows.tensors, self._factors.tensors)
 
-    def step(self) -> None:
+    def _step(self) -> None:
         trainer, policy = self._trainer, self._policy
-        self._buffer.draw(self._sample, trainer.rng)
+        self._draw(self._sample, trainer.rng)
         self._buffer.read(self._sample, policy.gamma, policy.n_step)
         self._rows.upload()
         self._factors.upload()
@@ -53,3 +76,22 @@ class Replay:
             if trainer.gradient_steps % period == 0:
                 graph.run()
                 tally.count += 1
+
+    def _prioritized_step(self) -> None:
+        trainer, buffer = self._trainer, self._buffer
+        assert isinstance(buffer, PrioritizedBuffer)
+        if not buffer.beta_schedule.constant:
+            buffer.beta = buffer.beta_schedule(trainer.step, trainer.total_steps)
+        self._step()
+        self._errors.download()
+        if buffer.learn_from(self._sample.indices, self._errors.array):
+            return
+        if (self._errors.array == _UNSET).all():
+            raise UsageError(
+                "buffer=prioritized needs a td_error from every gradient step, and "
+                f"{type(self._policy).__name__} returns none. Use buffer=uniform."
+            )
+        raise TrainingError(
+            f"td_error is not finite at gradient step {trainer.gradient_steps:,}. "
+            "The policy has diverged: try a lower policy.lr."
+        )
