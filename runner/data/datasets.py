@@ -1,77 +1,126 @@
-"""The runner's own dataset format: HDF5, with one row per transition and the env's own actions."""
+"""Reading a dataset of any kind that the runner knows."""
 
-import json
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
-from runner.data.buffer import Buffer
-from runner.data.memory import check_fits
+from runner.data import matching, minari_format
+from runner.data.columns import DataError, check_shapes, fill, opened
+from runner.data.dataset import Dataset
+from runner.data.layouts import Layout, layout_of
+from runner.data.matching import Spaces
+from runner.data.memory import block_rows, blocks, check_fits
 from runner.errors import UsageError
-from runner.files import FORMAT_VERSION, check_version, replacing
-from runner.spaces import Array, Space, describe, rebuild, row_type
+from runner.spaces import Array, as_bytes, row_type
 
-_FORMAT = "runner.dataset"
-_CHUNK_BYTES = 1 << 24
+log = logging.getLogger(__name__)
 
 
-def _columns(records: Array, path: str = "") -> dict[str, Array]:
-    if records.dtype.names is None:
-        return {path: records}
-    nested = (_columns(records[name], f"{path}/{name}".lstrip("/")) for name in records.dtype.names)
-    return {name: column for part in nested for name, column in part.items()}
+def load(name: str | os.PathLike[str], spaces: Spaces | None = None) -> Dataset:
+    """Read a file, a Minari dataset's folder, or a local Minari dataset by its id.
+
+    Given an env's observation and action `spaces`, it checks the data against them and takes them.
+    """
+    path = locate(name)
+    with naming(path):
+        if folder := minari_format.folder_at(path):
+            return minari_format.read(folder, spaces)
+        with opened(path) as source:
+            return _read(layout_of(source, path), path, spaces)
 
 
-def save(path: Path, rows: Array, spaces: tuple[Space, Space], env: dict[str, Any]) -> None:
-    """Write rows that are in time order. `env` says which env they came from."""
-    with replacing(path) as partial, h5py.File(partial, "w") as file:
-        file.attrs.update(format=_FORMAT, format_version=FORMAT_VERSION, env=json.dumps(env))
-        for name, space in zip(("observation_space", "action_space"), spaces, strict=True):
-            file.attrs[name] = json.dumps(describe(space))
-        for name, column in _columns(rows).items():
-            file.create_dataset(name, data=column)
+def env_of(name: str | os.PathLike[str]) -> dict[str, Any] | None:
+    """What `load(name).env` would be, without reading the rows."""
+    path = locate(name)
+    with naming(path):
+        if folder := minari_format.folder_at(path):
+            return minari_format.env_of(folder)
+        with opened(path) as source:
+            return layout_of(source, path).env
 
 
-def load(path: str | os.PathLike[str]) -> Buffer:
-    """Read a dataset into a buffer of exactly its size."""
-    source = Path(path).expanduser()
-    if not source.is_file():
-        raise UsageError(f"There is no dataset at {source}. `python -m runner record` writes one.")
+def locate(name: str | os.PathLike[str]) -> Path:
+    path = Path(name).expanduser().absolute()
+    if path.exists():
+        return path
+    if minari_format.is_id(str(name)):
+        return minari_format.find(str(name))
+    raise UsageError(f"There is no dataset at {path}. `python -m runner record` writes one.")
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
     try:
-        with h5py.File(source, "r") as file:
-            return _read(file, source)
-    except OSError as error:
-        raise UsageError(f"{source} is not a whole HDF5 file: {error}") from error
+        yield
+    except DataError as error:
+        raise UsageError(f"{path}: {error}") from error
 
 
-def _read(file: h5py.File, path: Path) -> Buffer:
-    if file.attrs.get("format") != _FORMAT:
-        raise UsageError(f"{path} is not a dataset that `python -m runner record` wrote.")
-    check_version(int(file.attrs["format_version"]), path)
-    spaces = [rebuild(json.loads(file.attrs[key])) for key in ("observation_space", "action_space")]
-    for name in _columns(np.zeros(0, row_type(*spaces))):
-        if name not in file:
-            raise UsageError(f"{path} has no field {name}.")
-    size = len(file["reward"])
-    if not size:
-        raise UsageError(f"{path} has no transitions.")
-    check_fits(size * row_type(*spaces).itemsize, str(path), "Use a smaller dataset.")
-    buffer = Buffer.__new__(Buffer)
-    buffer._hold(spaces[0], spaces[1], np.zeros(size, row_type(*spaces)), 1)
-    step = max(1, _CHUNK_BYTES // buffer.row_type.itemsize)
-    for name, column in _columns(buffer.rows).items():
-        if file[name].shape != column.shape:
-            raise UsageError(
-                f"{path}: {name} has the shape {file[name].shape}, not {column.shape}."
+def _read(layout: Layout, path: Path, wanted: Spaces | None) -> Dataset:
+    fields, cure = layout.fields, matching.CURE if wanted else ""
+    if wanted and layout.spaces:
+        matching.check_declared(layout.spaces, wanted)
+    spaces = wanted or layout.spaces or matching.by_shape(fields)
+    record, length = row_type(*spaces), sum(span.stop - span.start for span in layout.spans)
+    check_shapes(fields, record, cure)
+    names = {key: layout.names[key] for key in ("obs", "action", "next_obs") if key in fields}
+    what = f"{path}, with {length:,} rows of {names['obs']},"
+    check_fits(length * record.itemsize, what, "Use a smaller dataset.")
+    rows = np.zeros(length, record)
+    fill(rows, fields, layout.spans)
+
+    if layout.done_flags:
+        rows["truncated"] &= rows["terminated"]
+        rows["terminated"] &= ~rows["truncated"]
+    if layout.kind == "d4rl":
+        if "truncated" not in fields and "next_obs" not in fields:
+            log.warning(
+                f"{path} has neither time-outs nor next observations. If an episode ended at a "
+                "time limit, its last row leads to the next episode's first observation."
             )
-        for start in range(0, size, step):
-            chunk = file[name][start : start + step]
-            if not np.isfinite(chunk).all():
-                row = start + np.argwhere(~np.isfinite(chunk))[0, 0]
-                raise UsageError(f"{path}: {name} is not finite in row {row}.")
-            column[start : start + step] = chunk
-    buffer._added = [size]
-    return buffer
+        rows["truncated"][-1:] |= ~rows["terminated"][-1:]
+    seams = np.array(layout.seams, np.int64)
+    if "next_obs" not in fields:
+        rows, seams = _link(rows, seams)
+    if not len(rows):
+        raise DataError("it has no transitions.")
+
+    if layout.scaled_actions:
+        matching.unscale_actions(rows, spaces[1])
+    if not (wanted or layout.spaces):
+        spaces = matching.by_values(rows, spaces, fields)
+    else:
+        matching.check_choices(rows, spaces, names, cure)
+    if wanted:
+        if layout.kind == "tianshou":
+            matching.unscale_tianshou_actions(rows, spaces[1], names["action"], str(path))
+        trusted = layout.kind != "d4rl"
+        matching.fit_actions(rows, spaces[1], names["action"], str(path), trusted=trusted)
+    return Dataset(*spaces, rows, seams=seams, name=str(path), env=layout.env)
+
+
+def _link(rows: Array, seams: Array) -> tuple[Array, Array]:
+    """Take each row's next_obs from the row after it, in place.
+
+    A row that ends an episode has none. If it is terminal, nothing is learned from its next_obs,
+    so its own obs stands in. Any other is dropped, and the row before it ends the episode.
+    """
+    terminated, truncated = rows["terminated"].copy(), rows["truncated"].copy()
+    ends = terminated | truncated
+    ends[seams] = True
+    kept = terminated | ~ends
+    rows["truncated"][:-1] |= (truncated & ~kept)[1:] & ~ends[:-1]
+    done, records = 0, as_bytes(rows)
+    for block in blocks(len(rows), block_rows(rows)):
+        places = block.start + np.flatnonzero(kept[block])
+        linked = records.take(places).view(rows.dtype)
+        linked["next_obs"] = records.take(places + ~ends[places]).view(rows.dtype)["obs"]
+        records[done : done + len(places)] = as_bytes(linked)
+        done += len(places)
+    moved = seams - np.flatnonzero(~kept).searchsorted(seams, side="right")
+    return rows[:done], moved[moved >= 0]

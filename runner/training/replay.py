@@ -1,12 +1,15 @@
 """Gradient steps on batches from a buffer."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from runner.data.buffer import Buffer, Sample
-from runner.data.memory import check_fits
+from runner.data.dataset import Dataset
+from runner.data.memory import block_rows, blocks, check_fits
 from runner.data.prioritized import PrioritizedBuffer
 from runner.engine.mirror import Mirror
 from runner.errors import TrainingError, UsageError
@@ -26,6 +29,22 @@ def as_batch(policy: Policy, rows: Any, factors: Any) -> Batch:
         discount=factors["discount"],
         weight=factors["weight"],
     )
+
+
+def start_from(data: Dataset, buffer: Buffer, policy: Policy) -> None:
+    """Give each env's ring an equal stretch of the data, as if the policy had played it."""
+    ends, shares = data.ends(), np.arange(buffer.num_envs + 1) * len(data) // buffer.num_envs
+    for env_id, (start, stop) in enumerate(itertools.pairwise(shares)):
+        for block in blocks(stop - start, block_rows(data.rows)):
+            places = np.arange(start + block.start, start + block.stop)
+            rows = data.get(places)
+            actions = torch.tensor(rows["action"], device=policy.action_map.low.device)
+            rows["action"] = policy.action_map.inverse(actions).cpu().numpy()
+            rows["truncated"] |= ends[places] & ~rows["terminated"]
+            if policy.normalizer is not None:
+                policy.normalizer.add(rows["obs"])
+            buffer.extend(env_id, rows)
+        buffer.truncate(env_id)
 
 
 class Replay:

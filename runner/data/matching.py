@@ -1,0 +1,168 @@
+"""A dataset's spaces: inferred where it declares none, and held against an env's."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from runner.data.columns import Column, DataError, Field
+from runner.data.memory import block_rows, blocks
+from runner.spaces import MASK, Array, Space, children, has_mask, leaves, pick, record_type
+
+log = logging.getLogger(__name__)
+
+Spaces: TypeAlias = tuple[Space, Space]
+CURE = "Check env= and wrapper=."
+_MOST_CHOICES = 1 << 16
+_SLACK = 0.01  # of the actions' range
+
+
+def by_shape(fields: Mapping[str, Field]) -> Spaces:
+    """Spaces that can hold the columns. `by_values` then narrows them."""
+    obs = _nested({path: _holder(column) for path, column in fields["obs"].items()})
+    (path, action), *_ = fields["action"].items()
+    if path:
+        raise DataError(f"{action.name} is part of a group, and actions must be one array.")
+    shape = action.shape[1:]
+    if action.dtype.kind == "f":
+        return obs, spaces.Box(-1, 1, shape)
+    return obs, spaces.Discrete(1) if shape in ((), (1,)) else spaces.MultiDiscrete(np.ones(shape))
+
+
+def _holder(column: Column) -> Space:
+    shape = column.shape[1:]
+    if column.dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, shape)
+    if column.dtype == bool and shape:
+        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    dtype: Any = np.uint8 if column.dtype == np.uint8 else np.int64
+    return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
+
+
+def _nested(by_path: dict[str, Space]) -> Space:
+    if "" in by_path:
+        return by_path[""]
+    groups: dict[str, dict[str, Space]] = {}
+    for path, leaf in by_path.items():
+        key, _, rest = path.partition("/")
+        groups.setdefault(key, {})[rest] = leaf
+    return spaces.Dict({key: _nested(groups[key]) for key in sorted(groups)})
+
+
+def by_values(rows: Array, holders: Spaces, fields: Mapping[str, Field]) -> Spaces:
+    obs, action = holders
+    if obs.shape == () and obs.dtype == np.int64:
+        low, high = (f([f(rows["obs"]), f(rows["next_obs"])]) for f in (np.min, np.max))
+        if low >= 0 and high < _MOST_CHOICES:
+            obs = spaces.Discrete(high + 1)
+    low, high = _extremes(rows["action"], block_rows(rows))
+    if isinstance(action, spaces.Box):
+        if (low < -1).any() or (high > 1).any():  # else D4RL's convention holds
+            action = spaces.Box(low, high, action.shape)
+        return obs, action
+    start = np.minimum(low, 0)
+    if (high - start >= _MOST_CHOICES).any():
+        raise DataError(
+            f"{fields['action'][''].name} holds whole numbers up to {high.max():,}, too many for "
+            "discrete actions. Give env=, or save them as floats."
+        )
+    if action.shape:
+        return obs, spaces.MultiDiscrete(high - start + 1, start=start)
+    # A mask also counts the actions that were never taken.
+    masked = rows["obs"][MASK].shape[-1] if has_mask(obs) else 0
+    return obs, spaces.Discrete(max(int(high - start + 1), masked), start=int(start))
+
+
+def _extremes(column: Array, step: int) -> tuple[Array, Array]:
+    """For each entry of a row. NumPy reduces far faster along a contiguous axis."""
+    lows, highs = [], []
+    for block in blocks(len(column), step):
+        entries = np.ascontiguousarray(np.moveaxis(column[block], 0, -1))
+        lows.append(entries.min(-1))
+        highs.append(entries.max(-1))
+    return np.asarray(np.min(lows, 0)), np.asarray(np.max(highs, 0))
+
+
+def check_declared(declared: Spaces, wanted: Spaces) -> None:
+    """A float's width and an observation's bounds may differ, as between versions of one env."""
+    for name, ours, theirs in zip(("observations", "actions"), declared, wanted, strict=True):
+        if not _alike(ours, theirs, bounds=name == "actions"):
+            raise DataError(f"its {name} are in {ours}, and the env's in {theirs}. {CURE}")
+
+
+def _alike(first: Space, second: Space, bounds: bool) -> bool:
+    ours, theirs = children(first), children(second)
+    if ours is not None and theirs is not None:
+        return ours.keys() == theirs.keys() and all(_alike(ours[k], theirs[k], bounds) for k in ours)
+    if isinstance(first, spaces.Box) and isinstance(second, spaces.Box):
+        return record_type(first) == record_type(second) and (
+            not bounds or np.allclose([first.low, first.high], [second.low, second.high])
+        )
+    return bool(first == second)
+
+
+def check_choices(rows: Array, held: Spaces, names: Mapping[str, str], cure: str) -> None:
+    """A discrete value outside its space would index past the end of a network's outputs."""
+    for key, name in names.items():
+        for path, leaf in leaves(held[key == "action"]):
+            if isinstance(leaf, spaces.Box):
+                continue
+            start = getattr(leaf, "start", 0)
+            count = leaf.n if isinstance(leaf, spaces.Discrete) else getattr(leaf, "nvec", 2)
+            low, high = _extremes(pick(rows[key], path), block_rows(rows))
+            if (low < start).any() or (high >= start + count).any():
+                raise DataError(
+                    f"{'/'.join((name, *path))} goes from {low} to {high}, which is not within "
+                    f"{leaf}. {cure}".strip()
+                )
+
+
+def fit_actions(rows: Array, space: Space, name: str, where: str, *, trusted: bool) -> None:
+    """Clip to the env's bounds. Unless the source is known to store unclipped actions, going far
+    beyond them means that the data is another env's."""
+    if not isinstance(space, spaces.Box):
+        return
+    actions = rows["action"]
+    low, high = _extremes(actions, block_rows(rows))
+    least, most = space.low.astype(np.float64), space.high.astype(np.float64)
+    slack = _SLACK * np.where(np.isfinite(most - least), most - least, 1)
+    if (low < least - slack).any() or (high > most + slack).any():
+        beyond = f"{name} goes from {low} to {high}, beyond the env's {space}."
+        if not trusted:
+            raise DataError(f"{beyond} {CURE} If they are right, clip the actions.")
+        log.warning(f"{where}: {beyond} They are clipped.")
+    if (low < least).any() or (high > most).any():
+        np.clip(actions, space.low, space.high, out=actions)
+
+
+def unscale_actions(rows: Array, space: Space) -> None:
+    """From a policy's own actions to the env's."""
+    import torch
+
+    from runner.nets.actions import ActionMap
+
+    to_env = ActionMap(space)
+    for block in blocks(len(rows), block_rows(rows)):
+        actions = rows["action"][block]
+        actions[...] = to_env(to_env.flat(torch.tensor(actions))).numpy()
+
+
+def unscale_tianshou_actions(rows: Array, space: Space, name: str, where: str) -> None:
+    """Tianshou stores actions before it scales them, and its files do not say if it did."""
+    if not isinstance(space, spaces.Box) or not space.is_bounded():
+        return
+    if (space.low == -1).all() and (space.high == 1).all():
+        return
+    if np.abs(_extremes(rows["action"], block_rows(rows))).max() <= 1:
+        log.warning(
+            f"{where}: {name} lies within [-1, 1], as Tianshou stores it with action_scaling. "
+            f"It is mapped to the env's {space}."
+        )
+        unscale_actions(rows, space)
+    else:
+        log.warning(
+            f"{where}: {name} goes beyond [-1, 1], so it is taken as the env's own. If Tianshou "
+            "ran with action_scaling, clip it to [-1, 1] first."
+        )
