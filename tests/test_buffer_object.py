@@ -121,7 +121,10 @@ def test_images_come_back_whatever_their_overlap(moves, capacity):
     for name, (env_id, overwrite, frames) in enumerate(moves):
         new = np.zeros(1, buffer.row_type)
         for side, values in [("obs", frames[:4]), ("next_obs", frames[4:])]:
-            new[side]["stack"][0, :, -1, -1], new[side]["photo"][0, -1, -1, -1] = values[:3], values[3]
+            new[side]["stack"][0, :, -1, -1], new[side]["photo"][0, -1, -1, -1] = (
+                values[:3],
+                values[3],
+            )
             new[side]["name"] = name
         if overwrite and rings[env_id]:
             buffer.set(buffer.indices()[env_id * len(rings[0])], new)
@@ -148,7 +151,10 @@ class Screen(toys.Counter):
 @pytest.mark.parametrize("prioritized", [False, True])
 @pytest.mark.parametrize("n_step", [1, 2])
 def test_each_sampled_stack_is_the_one_that_the_policy_saw(prioritized, n_step):
-    envs, seen = SyncPool(lambda: gym.wrappers.FrameStackObservation(Screen(3), 4), 0, num_envs=1), []
+    envs, seen = (
+        SyncPool(lambda: gym.wrappers.FrameStackObservation(Screen(3), 4), 0, num_envs=1),
+        [],
+    )
     buffer = make(prioritized, envs.observation_space, envs.action_space, size=8)
 
     def number(step):
@@ -169,7 +175,9 @@ def test_an_atari_step_takes_at_most_7500_bytes(depth, monkeypatch):
     monkeypatch.setattr("runner.data.frames.PIECE_BYTES", 50_000)
 
     def make_env():
-        return gym.wrappers.FrameStackObservation(Screen(50, 84), depth) if depth else Screen(50, 84)
+        return (
+            gym.wrappers.FrameStackObservation(Screen(50, 84), depth) if depth else Screen(50, 84)
+        )
 
     envs = SyncPool(make_env, 0, num_envs=2)
     collector = Collector(envs, lambda obs: [0, 0])

@@ -66,7 +66,9 @@ def test_d4rl_with_next_observations_keeps_every_row():
     assert (data.observation_space, data.action_space) == (LINE, spaces.Box(-1, 1, (1,)))
 
 
-@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=2, max_size=30), st.integers(1, 5))
+@given(
+    st.lists(st.tuples(st.booleans(), st.booleans()), min_size=2, max_size=30), st.integers(1, 5)
+)
 def test_linking_matches_a_naive_model_across_blocks(flags, block):
     terminals, timeouts = np.array([(False, False), *flags]).T
     obs = np.arange(len(terminals), dtype=float)
@@ -110,7 +112,10 @@ def test_ordinary_differences_give_the_same_result():
     ]:
         data = load(name)
         np.testing.assert_equal(data.transitions(), expected.transitions(), name)
-        assert (data.fingerprint, data.action_space) == (expected.fingerprint, expected.action_space)
+        assert (data.fingerprint, data.action_space) == (
+            expected.fingerprint,
+            expected.action_space,
+        )
     changed = load(write("other.hdf5", d4rl(rewards=plain["rewards"][::-1])))
     assert changed.fingerprint != expected.fingerprint
 
@@ -198,9 +203,14 @@ def test_nothing_is_unpickled():
 
 def test_spaces_are_inferred_from_the_values():
     whole = np.arange(7)
-    data = load(write("a.npz", d4rl(observations=whole, next_observations=whole + 1, actions=whole)))
+    data = load(
+        write("a.npz", d4rl(observations=whole, next_observations=whole + 1, actions=whole))
+    )
     assert (data.observation_space, data.action_space) == (spaces.Discrete(8), spaces.Discrete(7))
-    parts = {"observations/goal": np.zeros((7, 2)), "observations/action_mask": np.ones((7, 9), bool)}
+    parts = {
+        "observations/goal": np.zeros((7, 2)),
+        "observations/action_mask": np.ones((7, 9), bool),
+    }
     fields = d4rl(observations=None, next_observations=None, actions=whole[:, None], **parts)
     data = load(write("b.hdf5", fields))
     assert data.action_space == spaces.Discrete(9)
@@ -312,7 +322,10 @@ def test_minari_by_id_or_by_folder(minari_home):
     for name in ("toy/short-v0", folder, folder / "data", folder / "data/main_data.hdf5"):
         data = load(name)
         assert (column(data, "obs"), column(data, "next_obs")) == ([0, 1, 2, 10], [1, 2, 3, 11])
-        assert (column(data, "terminated"), column(data, "truncated")) == ([0, 0, 1, 0], [0, 0, 0, 1])
+        assert (column(data, "terminated"), column(data, "truncated")) == (
+            [0, 0, 1, 0],
+            [0, 0, 0, 1],
+        )
         assert (data.action_space, data.env) == (spaces.Discrete(2), None)
     with pytest.raises(UsageError, match="minari download toy/long-v0"):
         load("toy/long-v0")

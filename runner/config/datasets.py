@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.config.compose import Job, compose
 from runner.errors import UsageError
+from runner.settings import check_value
 
 if TYPE_CHECKING:
     from runner.data import Dataset
@@ -91,7 +92,7 @@ def open_dataset(config: dict[str, Any], test_envs: "Pool | None") -> "Dataset":
 def preload(config: dict[str, Any], trainer: "Trainer") -> None:
     """Put `buffer.load` in the buffer. A checkpoint then holds it, so a resume skips this."""
     from runner.data import datasets
-    from runner.settings import check_value
+    from runner.engine import ranks
     from runner.training.replay import start_from
 
     name = check_value(str | None, (config.get("buffer") or {}).get("load"), "buffer.load")
@@ -100,9 +101,9 @@ def preload(config: dict[str, Any], trainer: "Trainer") -> None:
         return
     path = config["buffer"]["load"] = str(datasets.locate(name))
     data = datasets.load(path, (buffer.observation_space, buffer.action_space))
-    if len(data) > len(buffer.rows):
+    if len(data) > (room := len(buffer.rows) * ranks.size()):
         raise UsageError(
-            f"{path} has {len(data):,} transitions, and buffer.size is {len(buffer.rows):,}. "
+            f"{path} has {len(data):,} transitions, and buffer.size is {room:,}. "
             "Raise buffer.size."
         )
     if changing := [key for key, each in config["wrapper"].items() if each.get("train_only")]:

@@ -95,7 +95,9 @@ def check_declared(declared: Spaces, wanted: Spaces) -> None:
 def _alike(first: Space, second: Space, bounds: bool) -> bool:
     ours, theirs = children(first), children(second)
     if ours is not None and theirs is not None:
-        return ours.keys() == theirs.keys() and all(_alike(ours[k], theirs[k], bounds) for k in ours)
+        return ours.keys() == theirs.keys() and all(
+            _alike(ours[k], theirs[k], bounds) for k in ours
+        )
     if isinstance(first, spaces.Box) and isinstance(second, spaces.Box):
         return record_type(first) == record_type(second) and (
             not bounds or np.allclose([first.low, first.high], [second.low, second.high])

@@ -49,7 +49,9 @@ def _write_rows(file: h5py.File, buffer: Buffer) -> None:
         shape = column.shape[1:]
         image = column.dtype == np.uint8 and len(shape) > 1 and len(indices)
         packing = {"compression": "gzip", "compression_opts": 1, "chunks": (1, *shape)}
-        file.create_dataset(name, (len(indices), *shape), column.dtype, **(packing if image else {}))
+        file.create_dataset(
+            name, (len(indices), *shape), column.dtype, **(packing if image else {})
+        )
     for block in blocks(len(indices), 8 * block_rows(none)):
         for name, column in columns_of(buffer.get(indices[block])).items():
             file[name][block] = column

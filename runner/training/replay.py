@@ -11,6 +11,7 @@ from runner.data.buffer import Buffer, Sample
 from runner.data.dataset import Dataset
 from runner.data.memory import block_rows, blocks, check_fits
 from runner.data.prioritized import PrioritizedBuffer
+from runner.engine import ranks
 from runner.engine.mirror import Mirror
 from runner.errors import TrainingError, UsageError
 from runner.policies.base import Batch, Policy
@@ -32,8 +33,9 @@ def as_batch(policy: Policy, rows: Any, factors: Any) -> Batch:
 
 
 def start_from(data: Dataset, buffer: Buffer, policy: Policy) -> None:
-    """Give each env's ring an equal stretch of the data, as if the policy had played it."""
-    ends, shares = data.ends(), np.arange(buffer.num_envs + 1) * len(data) // buffer.num_envs
+    """Give each env of each rank an equal stretch of the data, as if the policy had played it."""
+    ends, own = data.ends(), ranks.rank() * buffer.num_envs + np.arange(buffer.num_envs + 1)
+    shares = own * len(data) // (ranks.size() * buffer.num_envs)
     for env_id, (start, stop) in enumerate(itertools.pairwise(shares)):
         for block in blocks(stop - start, block_rows(data.rows)):
             places = np.arange(start + block.start, start + block.stop)
