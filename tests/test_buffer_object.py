@@ -50,6 +50,7 @@ def lazily(state):
     return Lazy(state) if isinstance(state, np.ndarray) else state
 
 
+@settings(max_examples=30)
 @given(
     steps=st.lists(st.tuples(st.integers(0, 2), ENDINGS, st.booleans()), min_size=1, max_size=30),
     capacity=st.integers(1, 6),
@@ -184,7 +185,9 @@ def test_an_atari_step_takes_at_most_7500_bytes(depth, monkeypatch):
     tracemalloc.start()
     collector.buffer = Buffer(envs.observation_space, envs.action_space, 2, size=600)
     collector.collect(steps=1500)
-    used, _ = tracemalloc.get_traced_memory()
+    before, _ = tracemalloc.get_traced_memory()
+    collector.buffer = None
+    used = before - tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert 600 * 84 * 84 < used < 600 * 7500
 

@@ -43,10 +43,11 @@ def start_from(data: Dataset, buffer: Buffer, policy: Policy) -> None:
             actions = torch.tensor(rows["action"], device=policy.action_map.low.device)
             rows["action"] = policy.action_map.inverse(actions).cpu().numpy()
             rows["truncated"] |= ends[places] & ~rows["terminated"]
-            if policy.normalizer is not None:
-                policy.normalizer.add(rows["obs"])
             buffer.extend(env_id, rows)
         buffer.truncate(env_id)
+    if policy.normalizer is not None:
+        for block in blocks(len(data), block_rows(data.rows)):  # alike on every rank
+            policy.normalizer.add(data.rows["obs"][block])
 
 
 class Replay:
