@@ -1,21 +1,21 @@
 """Every policy in conf/, with each kind of action that it takes. A new file joins by itself."""
 
-import functools
 from pathlib import Path
 
 import numpy as np
 import toys
 from gymnasium import spaces
+from policy_parts import config_of
 
 from runner.collect import Collector
-from runner.config.catalogue import known_policies
-from runner.config.compose import compose
+from runner.config.catalogue import catalogue
 from runner.data import datasets
 from runner.data.trajectories import Trajectories
 from runner.envs import SyncPool
 
 KINDS = {"discrete": spaces.Discrete, "box": spaces.Box}
-POLICIES = known_policies()
+CATALOGUE = catalogue()
+POLICIES = {name: entry.policy for name, entry in CATALOGUE.items()}
 CASES = [
     (name, kind)
     for name, policy in POLICIES.items()
@@ -23,24 +23,36 @@ CASES = [
     if issubclass(space, policy.action_spaces)
 ]
 SMALL_BUDGETS = {
-    "offpolicy": "trainer.warmup_steps=40 trainer.batch_size=32 collector.num_envs=2",
+    "offpolicy": "trainer.warmup_steps=40 trainer.batch_size=32 trainer.update_per_step=1 "
+    "collector.num_envs=2",
     "onpolicy": "trainer.step_per_collect=50 collector.num_envs=3",
     "offline": "trainer.batch_size=32 dataset=data.hdf5",
 }
-
-
-@functools.cache
-def config_of(name):
-    return compose([f"policy={name}"]).config
+SMALL_SETTINGS = {
+    "hidden_sizes": "[32]",
+    "num_quantiles": 5,
+    "num_acting_quantiles": 5,
+    "num_cosines": 8,
+    "policy_delay": 2,
+    "cg_iterations": 3,
+    "critic_steps": 2,
+}
 
 
 def trainer_of(name):
-    return config_of(name)["trainer"]["_target_"].split(".")[-1].removesuffix("Trainer").lower()
+    return CATALOGUE[name].trainer
+
+
+def env_of(name, kind):
+    """The id of a small env that the policy can handle."""
+    if POLICIES[name].tabular:
+        return "FrozenLake-v1"
+    return {"discrete": "CartPole-v1", "box": "Pendulum-v1"}[kind]
 
 
 def small(name, **policy_settings):
     """Overrides for a quick run. A setting that the policy lacks is left out."""
-    settings = {"hidden_sizes": "[32]", **policy_settings}
+    settings = SMALL_SETTINGS | policy_settings
     known = config_of(name)["policy"]
     words = [f"policy.{key}={value}" for key, value in settings.items() if key in known]
     return " ".join([f"policy={name}", SMALL_BUDGETS[trainer_of(name)], *words])

@@ -6,23 +6,36 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from contract import CASES, small, trainer_of, write_bandit_dataset, write_random_dataset
+from contract import (
+    CASES,
+    POLICIES,
+    env_of,
+    small,
+    trainer_of,
+    write_bandit_dataset,
+    write_random_dataset,
+)
 from helpers import assert_same_run, interrupted, resume, train, weights
 
 import runner
 
-ENVS = {"discrete": "CartPole-v1", "box": "Pendulum-v1"}
-ONE_PER_FAMILY = [("dqn", "discrete"), ("sac", "box"), ("ppo", "box"), ("bc", "discrete")]
+ONE_PER_FAMILY = [
+    ("rainbow", "discrete"),
+    ("sac", "box"),
+    ("ppo", "box"),
+    ("trpo", "discrete"),
+    ("bc", "discrete"),
+]
 COMPILED = CASES if os.environ.get("RUNNER_TEST_ALL_COMPILED") else ONE_PER_FAMILY
 MULTI = [(name, kind) for name in ("ppo", "bc") for kind in ("multi_discrete", "multi_binary")]
 
 
 def short_run(name, kind, steps):
     if trainer_of(name) == "offline":
-        write_random_dataset(lambda: gym.make(ENVS[kind]))
+        write_random_dataset(lambda: gym.make(env_of(name, kind)))
     return (
         small(name, lr="lin_1e-3", normalize_obs="true", target_update=7),
-        f"env={ENVS[kind]} env.max_episode_steps=23 trainer.episode_per_test=2",
+        f"env={env_of(name, kind)} env.max_episode_steps=23 trainer.episode_per_test=2",
         f"trainer.total_steps={steps} trainer.step_per_epoch=60 trainer.step_per_log=25",
     )
 
@@ -32,13 +45,25 @@ def test_it_learns_a_bandit(name, kind):
     if trainer_of(name) == "offline":
         write_bandit_dataset(kind)
     steps = 2000 if trainer_of(name) == "onpolicy" else 500
+    env, binned = gym.make("Bandit", actions=kind), ""
+    if POLICIES[name].tabular:
+        env = gym.wrappers.DiscretizeObservation(env, bins=2)
+        binned = "+wrapper.bins={_target_:gymnasium.wrappers.DiscretizeObservation,bins:2}"
     result = train(
         f"env=toys:Bandit +env.kwargs.actions={kind} trainer.total_steps={steps}",
-        small(name, lr="lin_1e-2", initial_alpha=0.1),
+        small(
+            name,
+            lr="lin_3e-2" if name == "reinforce" else "lin_1e-2",
+            initial_alpha=0.1,
+            exploration_std=0.5,
+            v_min=-2,
+            v_max=2,
+        ),
+        binned,
         "trainer.episode_per_test=20 engine.mode=eager",
     )
     assert np.mean(result.test_returns) > 0.9
-    agent, env = runner.load(result.path, "last"), gym.make("Bandit", actions=kind)
+    agent = runner.load(result.path, "last")
     assert env.step(agent.act(env.reset(seed=0)[0]))[1] > 0.8
 
 

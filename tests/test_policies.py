@@ -7,42 +7,20 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import words
+from policy_parts import ONE, VECTOR, batch_of, make, set_output
 from torch import nn
 
-from runner.config.build import build_policy
-from runner.config.compose import compose
 from runner.nets import Optimizer, Rate
 from runner.nets.actions import ActionMap
 from runner.nets.distributions import Gaussian
 from runner.nets.heads import ActionHead
 from runner.nets.normalizers import Moments
 from runner.nets.optimizers import RULES
-from runner.policies import Agent, Batch, Noise
+from runner.policies import Agent, Noise
 from runner.policies.losses import huber
 from runner.policies.on_policy import Minibatch
 from runner.policies.ppo import clipped_objective
 from runner.spaces import describe, rebuild
-
-VECTOR = spaces.Box(-np.inf, np.inf, (1,))
-ONE = torch.ones(1)
-
-
-def make(name, action_space, overrides="", observation_space=VECTOR):
-    torch.manual_seed(0)
-    config = compose(words(f"policy={name}", overrides)).config
-    return build_policy(config, observation_space, action_space, torch.device("cpu"))
-
-
-def set_output(layer, values):
-    with torch.no_grad():
-        layer.weight.zero_()
-        layer.bias.copy_(torch.tensor(values).reshape(layer.bias.shape))
-
-
-def batch_of(action, reward, discount, obs=None):
-    obs = torch.zeros(1, 1) if obs is None else obs
-    return Batch(obs, torch.tensor([action]), reward * ONE, obs, discount * ONE, ONE)
 
 
 @pytest.mark.parametrize(

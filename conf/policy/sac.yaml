@@ -7,3 +7,4 @@ policy:
   alpha: auto
   initial_alpha: 1
   target_entropy: null
+  conditioned_sigma: true

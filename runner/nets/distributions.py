@@ -1,5 +1,6 @@
 """Distributions over actions. Unlike torch's, they take their noise from a given stream."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Protocol, Self
@@ -23,10 +24,31 @@ class Distribution(Protocol):
     def entropy(self) -> Tensor: ...
     def kl(self, other: Self) -> Tensor: ...
 
+    def frozen(self) -> Self:
+        """A copy without gradients, which later changes to the weights leave as it is."""
+
+
+class GlobalNoise(Noise):
+    """From torch's global generator, which each test seeds and afterwards puts back."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, device=self._device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, device=self._device)
+
 
 def select(values: Tensor, index: Tensor) -> Tensor:
     """values[..., index], with one index per row."""
     return values.gather(-1, index.unsqueeze(-1)).squeeze(-1)
+
+
+def select_row(values: Tensor, index: Tensor) -> Tensor:
+    """From [batch, actions, n] to [batch, n], with one index per row."""
+    return values.gather(1, index[:, None, None].expand(-1, 1, values.shape[-1])).squeeze(1)
 
 
 class Categorical:
@@ -49,6 +71,11 @@ class Categorical:
     def kl(self, other: Self) -> Tensor:
         return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
 
+    def frozen(self) -> Self:
+        twin = copy.copy(self)
+        twin.log_probs = self.log_probs.detach()
+        return twin
+
 
 class MultiCategorical:
     """Independent choices, whose logits lie side by side."""
@@ -67,6 +94,11 @@ class MultiCategorical:
 
     def kl(self, other: Self) -> Tensor:
         return torch.stack([p.kl(q) for p, q in zip(self.parts, other.parts, strict=True)]).sum(0)
+
+    def frozen(self) -> Self:
+        twin = copy.copy(self)
+        twin.parts = [part.frozen() for part in self.parts]
+        return twin
 
 
 class Gaussian:
@@ -91,6 +123,9 @@ class Gaussian:
         log_ratio = self.log_std - other.log_std
         z = (self.mean - other.mean) * (-other.log_std).exp()
         return (0.5 * ((2 * log_ratio).exp() + z.square() - 1) - log_ratio).sum(-1)
+
+    def frozen(self) -> Self:
+        return type(self)(self.mean.detach(), self.log_std.detach().clone())  # it may be a weight
 
     def squashed_sample(self, noise: Noise) -> tuple[Tensor, Tensor]:
         """tanh of a sample, and its log-density (Haarnoja et al., 2018, appendix C)."""

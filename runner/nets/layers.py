@@ -52,11 +52,12 @@ def mlp(
     *,
     layer_norm: bool = False,
     members: int | None = None,
+    single: Callable[[int, int], nn.Module] = nn.Linear,
 ) -> nn.Sequential:
     """`sizes` are the input's and the hidden layers'. Without `outputs`, it ends at the last."""
 
     def linear(inputs: int, size: int) -> nn.Module:
-        return EnsembleLinear(inputs, size, members) if members else nn.Linear(inputs, size)
+        return EnsembleLinear(inputs, size, members) if members else single(inputs, size)
 
     stack = nn.Sequential()
     for inputs, size in itertools.pairwise(sizes):
@@ -65,6 +66,22 @@ def mlp(
             stack.append(EnsembleLayerNorm(size, members) if members else nn.LayerNorm(size))
         stack.append(ACTIVATIONS[activation]())
     return stack if outputs is None else stack.append(linear(sizes[-1], outputs))
+
+
+class Dueling(nn.Module):
+    """A stream for the state's value and one for the actions' advantages (Wang et al., 2016).
+
+    Each action has as many outputs as `value` gives, and they lie together.
+    """
+
+    def __init__(self, value: nn.Module, advantage: nn.Module) -> None:
+        super().__init__()
+        self.value, self.advantage = value, advantage
+
+    def forward(self, x: Tensor) -> Tensor:
+        value: Tensor = self.value(x).unsqueeze(-2)
+        advantage: Tensor = self.advantage(x).unflatten(-1, (-1, value.shape[-1]))
+        return (value + advantage - advantage.mean(-2, keepdim=True)).flatten(-2)
 
 
 def init_orthogonal(module: nn.Module, gain: float) -> None:

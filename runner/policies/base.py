@@ -6,11 +6,12 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from runner.errors import UsageError
 from runner.nets.actions import ActionMap
 from runner.nets.encoders import Obs
 from runner.nets.normalizers import Normalizer
 from runner.noise import Noise
-from runner.spaces import MASK, Space, has_mask
+from runner.spaces import MASK, Space, has_mask, leaves
 
 # Scalars are logged as loss/NAME. An entry `td_error`, with one value per row, sets priorities.
 Losses: TypeAlias = dict[str, Tensor]
@@ -45,6 +46,7 @@ class Policy(nn.Module):
 
     trainers: ClassVar[tuple[str, ...]] = ("offpolicy", "offline")
     action_spaces: ClassVar[tuple[type[Space], ...]] = ALL_ACTIONS
+    tabular: ClassVar[bool] = False  # it can take discrete observations only
     # What a replayed batch is built with, for policies that have no such settings.
     gamma = 1.0
     n_step = 1
@@ -54,10 +56,23 @@ class Policy(nn.Module):
         self, observation_space: Space, action_space: Space, *, normalize_obs: bool = False
     ) -> None:
         super().__init__()
+        if reason := self.refusal(observation_space, action_space):
+            raise UsageError(f"The policy {type(self).__name__} {reason}.")
         self.observation_space, self.action_space = observation_space, action_space
         self.action_map = ActionMap(action_space)
         self.normalizer = Normalizer(observation_space) if normalize_obs else None
         self._masked = has_mask(observation_space) and not self.action_map.continuous
+
+    @classmethod
+    def refusal(cls, observation_space: Space, action_space: Space) -> str | None:
+        """Why it cannot handle these spaces, in words that follow its name; None if it can."""
+        if not isinstance(action_space, cls.action_spaces):
+            return f"cannot act in {action_space}"
+        if cls.tabular:
+            parts = [leaf for path, leaf in leaves(observation_space) if path != (MASK,)]
+            if not parts or any(isinstance(leaf, spaces.Box) for leaf in parts):
+                return f"needs discrete observations, not {observation_space}"
+        return None
 
     def act(self, obs: Obs, noise: Noise | None) -> Act:
         """Actions in [-1, 1], or counted from 0. Without noise, it must not explore."""

@@ -19,7 +19,7 @@ class DQN(QLearning):
     ) -> None:
         super().__init__(observation_space, action_space, **settings)
         self.huber = huber
-        self.use_network(self.network(self.num_actions))
+        self.use_network(self.q_network())
 
     def td_target(self, batch: Batch) -> Tensor:
         with torch.no_grad():

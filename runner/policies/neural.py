@@ -49,10 +49,17 @@ class NeuralPolicy(Policy):
 
         With `members` it is an ensemble, whose output has that many entries in front.
         """
+        encoder, sizes = self._encoder_and_sizes()
+        sizes[0] += action_size
+        return Network(encoder, self._mlp(sizes, outputs, members=members), outputs or sizes[-1])
+
+    def _encoder_and_sizes(self) -> tuple[nn.Module, list[int]]:
+        """A new encoder; and the sizes of its output and of the hidden layers."""
         encoder = self._make_encoder()
-        sizes = [feature_size(encoder, self.observation_space) + action_size, *self._hidden_sizes]
-        layers = mlp(sizes, outputs, self._activation, layer_norm=self._layer_norm, members=members)
-        return Network(encoder, layers, outputs or sizes[-1])
+        return encoder, [feature_size(encoder, self.observation_space), *self._hidden_sizes]
+
+    def _mlp(self, sizes: Sequence[int], outputs: int | None, **options: Any) -> nn.Sequential:
+        return mlp(sizes, outputs, self._activation, layer_norm=self._layer_norm, **options)
 
     def optimize(self, *parts: nn.Module | Tensor, lr: Rate | None = None) -> Optimizer:
         """An optimizer for these networks and parameters. Keep it in an attribute."""

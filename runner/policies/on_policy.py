@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+import numpy as np
 from torch import Tensor
 
 from runner.nets.encoders import Obs
@@ -25,6 +26,7 @@ class Rollout(Protocol):
     rows: Array  # the transitions, env by env; each env's last row ends an episode
     estimates: Array  # log_prob, value, advantage and target for each row: the policy's to fill
     passes: int
+    rng: np.random.Generator  # for draws in `learn`; it is saved with the run
 
     def assess(self) -> Array:
         """The policy's `assess` of every row, with the fields log_prob, value and next_value."""

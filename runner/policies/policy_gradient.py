@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.returns import gae
-from runner.nets.distributions import Distribution
+from runner.nets.distributions import Distribution, GlobalNoise
 from runner.nets.encoders import Obs
 from runner.nets.heads import ActionHead
 from runner.nets.layers import init_orthogonal
@@ -34,12 +34,14 @@ class PolicyGradient(NeuralPolicy, OnPolicy):
         recompute_advantage: bool,
         action_bound: Literal["clip", "tanh"],
         log_std_init: Number,
+        deterministic_test: bool,
         **settings: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **settings)
         self.gamma, self.gae_lambda = gamma, gae_lambda
         self.normalize_advantage = normalize_advantage
         self.recompute_advantage = recompute_advantage
+        self.deterministic_test = deterministic_test
         self.action_map.squash = action_bound == "tanh"
         self.returns = Moments() if normalize_value else None
 
@@ -68,6 +70,8 @@ class PolicyGradient(NeuralPolicy, OnPolicy):
         return self.pi(obs, shared), self.value(obs, shared)
 
     def act(self, obs: Obs, noise: Noise | None) -> Act:
+        if noise is None and not self.deterministic_test:
+            noise = GlobalNoise(self.actor_out.weight.device)
         return Act(self.pi(obs).sample(noise))
 
     def assess(self, obs: Obs, action: Tensor, next_obs: Obs) -> tuple[Tensor, Tensor, Tensor]:

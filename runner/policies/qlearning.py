@@ -1,5 +1,6 @@
 """What the Q-learning family shares: epsilon-greedy acting and a target network."""
 
+import functools
 from typing import Any
 
 import torch
@@ -8,12 +9,14 @@ from torch import Tensor, nn
 
 from runner.nets.encoders import Obs
 from runner.nets.heads import choice_sizes
+from runner.nets.layers import Dueling, Network
+from runner.nets.noisy import NoisyLinear, perturbed
 from runner.nets.rate import Rate
 from runner.nets.target import Target
 from runner.noise import Noise
 from runner.policies.base import Act, Batch, Losses, Update
 from runner.policies.neural import NeuralPolicy
-from runner.settings import Count, Fraction, ScheduledFraction
+from runner.settings import Count, Fraction, Positive, ScheduledFraction
 from runner.spaces import Space
 
 
@@ -31,6 +34,9 @@ class QLearning(NeuralPolicy):
         n_step: Count,
         epsilon: ScheduledFraction,
         double: bool,
+        dueling: bool,
+        noisy: bool,
+        noisy_std: Positive,
         target_update: Count,
         tau: ScheduledFraction,
         **settings: Any,
@@ -40,9 +46,37 @@ class QLearning(NeuralPolicy):
         self.gamma, self.n_step = gamma, n_step
         self.double_q, self.target_update = double, target_update
         self.epsilon, self.tau = Rate(epsilon), Rate(tau)
+        self._dueling, self._noisy = dueling, noisy
+        self._linear = functools.partial(NoisyLinear, std=noisy_std) if noisy else nn.Linear
+
+    def trunk_and_head(
+        self, per_action: int = 1, *, wide: bool = False
+    ) -> tuple[Network, nn.Sequential]:
+        """A network cut before its last hidden layer, with dueling and noise as the settings ask.
+
+        The head has `per_action` outputs for the first action, then for the second, and so on.
+        With `wide`, a lone hidden layer is used twice if the trunk would be narrower without it.
+        """
+        encoder, sizes = self._encoder_and_sizes()
+        if wide and len(sizes) == 2 and sizes[0] < sizes[1]:
+            sizes.append(sizes[1])
+        early, late = sizes[:-1] or sizes, sizes[-2:]
+        trunk = Network(encoder, self._mlp(early, None, single=self._linear), early[-1])
+        head = self._mlp(late, self.num_actions * per_action, single=self._linear)
+        if self._dueling:
+            head = nn.Sequential(Dueling(self._mlp(late, per_action, single=self._linear), head))
+        return trunk, head
+
+    def q_network(self, per_action: int = 1) -> Network:
+        trunk, head = self.trunk_and_head(per_action)
+        return Network(trunk.encoder, trunk.layers + head, self.num_actions * per_action)
 
     def use_network(self, network: nn.Module) -> None:
+        kinds = set(map(type, network.modules()))
+        if (self._dueling and Dueling not in kinds) or (self._noisy and NoisyLinear not in kinds):
+            raise ValueError("dueling and noisy need a network from q_network or trunk_and_head")
         self.q, self.target = network, Target(network)
+        self._noisy_layers = [part for part in self.modules() if isinstance(part, NoisyLinear)]
         self.optimizer = self.optimize(network)
 
     def q_values(self, obs: Obs) -> Tensor:
@@ -60,14 +94,16 @@ class QLearning(NeuralPolicy):
         return self.allowed(values, batch.next_obs).argmax(-1)
 
     def act(self, obs: Obs, noise: Noise | None) -> Act:
-        scores = self.q_values(obs)
+        with perturbed(self._noisy_layers, noise):
+            scores = self.q_values(obs)
         if noise is not None:
             draws = noise.uniform(scores.shape[0], 1 + self.num_actions)
             scores = torch.where(draws[:, :1] < self.epsilon.value, draws[:, 1:], scores)
         return Act(self.allowed(scores, obs).argmax(-1))
 
     def update(self, batch: Batch, noise: Noise) -> Losses:
-        row_losses, errors = self.loss(batch, noise)
+        with perturbed(self._noisy_layers, noise):
+            row_losses, errors = self.loss(batch, noise)
         loss = (batch.weight * row_losses).mean()
         self.optimizer.step(loss)
         return {"q": loss, "td_error": errors}

@@ -5,6 +5,7 @@ from typing import Any
 
 from runner.data.memory import check_fits
 from runner.data.trajectories import Trajectories
+from runner.engine import ranks
 from runner.policies.on_policy import OnPolicy
 from runner.settings import Count
 from runner.training.online import OnlineTrainer
@@ -19,7 +20,7 @@ class OnPolicyTrainer(OnlineTrainer):
         self, parts: Parts, *, repeat_per_collect: Count, batch_size: Count | None, **settings: Any
     ) -> None:
         super().__init__(parts, **settings)
-        usual = None if self.episode_per_collect else self.step_per_collect
+        usual = None if self.episode_per_collect else self.step_per_collect // ranks.size()
         rows = self.envs.rows.dtype
         if usual:
             what = f"A rollout of {usual:,} steps"
@@ -45,4 +46,4 @@ class OnPolicyTrainer(OnlineTrainer):
 
     def planned_calls(self) -> tuple[int, int]:
         updates = math.ceil(self.total_steps / self.batch_rows) * self._passes
-        return self.total_steps // self.envs.num_envs, updates if self._rollout else 0
+        return self.total_steps // self.envs.num_envs, updates if self.policy.updates() else 0

@@ -61,7 +61,7 @@ class GraphRollout:
         passes: int,
     ) -> None:
         self._trainer, self._policy, self._batch_size = trainer, policy, batch_size
-        self.passes = passes
+        self.passes, self.rng = passes, trainer.rng
         engine = trainer.parts.engine
         sizes = {batch_size}
         if usual_rows:
@@ -101,7 +101,7 @@ class GraphRollout:
         return assessed
 
     def minibatches(self) -> Iterator[None]:
-        order = self._trainer.rng.permutation(len(self.rows))
+        order = self.rng.permutation(len(self.rows))
         rows, estimates = as_bytes(self.rows), as_bytes(self.estimates)
         size = self._batch_size or len(order)
         for start in range(0, len(order), size):

@@ -17,3 +17,4 @@ policy:
   recompute_advantage: false
   action_bound: clip
   log_std_init: -0.5
+  deterministic_test: true

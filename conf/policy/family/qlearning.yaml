@@ -10,6 +10,9 @@ policy:
   n_step: 3
   epsilon: lin_1_to_0.05_over_20%
   double: true
+  dueling: false
+  noisy: false
+  noisy_std: 0.5
   target_update: 250
   tau: 1
 

@@ -1,0 +1,11 @@
+policy:
+  hidden_sizes: [64, 64]
+  lr: 1e-3
+  gamma: 0.98
+  policy_delay: 2
+
+trainer:
+  total_steps: 5000
+  step_per_epoch: 1000
+  batch_size: 128
+  update_per_step: 2

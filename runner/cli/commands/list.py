@@ -1,0 +1,55 @@
+"""Show the policies, wrappers and presets, those in ./conf too."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from rich.table import Table
+
+from runner.cli import arguments, terminal
+from runner.config import sources
+
+
+def main(words: list[str]) -> int:
+    arguments.Parser("list", __doc__).parse_args(words)
+    sources.make_importable(Path.cwd())
+    terminal.out.print(_policies(), soft_wrap=False)
+    for group in ("wrapper", "experiment"):
+        if names := sources.options(group):
+            terminal.out.print(f"\n{group}=", style="bold")
+            terminal.out.print(", ".join(names), soft_wrap=False)
+    terminal.out.print()
+    terminal.out.print(_presets(), soft_wrap=False)
+    terminal.out.print(f"\nFor a policy's keys:  {terminal.command('policy=ppo', '--cfg', 'job')}")
+    return 0
+
+
+def _table(*columns: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    return table
+
+
+def _policies() -> Table:
+    from runner.config.catalogue import catalogue
+    from runner.policies.base import ALL_ACTIONS
+
+    table = _table("policy=", "trainer", "observations", "actions")
+    entries = sorted(catalogue().items(), key=lambda item: item[1].trainer, reverse=True)
+    for name, (policy, trainer) in entries:
+        actions = ", ".join(
+            space.__name__ for space in ALL_ACTIONS if space in policy.action_spaces
+        )
+        table.add_row(name, trainer, "discrete" if policy.tabular else "any", actions)
+    return table
+
+
+def _presets() -> Table:
+    policies = defaultdict(list)
+    for preset in sources.options("preset"):
+        policy, _, env = preset.partition("/")
+        policies[env or "(by preset=NAME)"].append(policy)
+    table = _table("presets for", "policy=")
+    for env, names in sorted(policies.items()):
+        table.add_row(env, ", ".join(names))
+    return table

@@ -1,0 +1,59 @@
+"""Truncated quantile critics (Kuznetsov et al., 2020)."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from runner.nets.encoders import Obs
+from runner.noise import Noise
+from runner.policies.base import Batch, Losses
+from runner.policies.losses import midpoints, quantile_loss
+from runner.policies.sac import SAC
+from runner.settings import Count, CountOrZero
+from runner.spaces import Space
+
+
+class TQC(SAC):
+    action_spaces = (spaces.Box,)
+    fractions: Tensor
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        num_quantiles: Count,
+        dropped_quantiles: CountOrZero,
+        **settings: Any,
+    ) -> None:
+        if dropped_quantiles >= num_quantiles:
+            raise ValueError(f"dropped_quantiles must be below num_quantiles={num_quantiles}.")
+        self._num_quantiles = num_quantiles  # first, since SAC's constructor builds the critics
+        super().__init__(observation_space, action_space, **settings)
+        self._kept = (num_quantiles - dropped_quantiles) * self.num_critics
+        self.register_buffer("fractions", midpoints(num_quantiles), persistent=False)
+
+    def use_critics(self, outputs: int = 1) -> None:
+        super().use_critics(outputs * self._num_quantiles)
+
+    def outlook(self, critics: nn.Module, obs: Obs, noise: Noise) -> tuple[Tensor, Tensor]:
+        """The actor follows the mean of all quantiles. Only the targets are truncated."""
+        action, log_pi = self.pi(obs).squashed_sample(noise)
+        return critics(obs, action).mean((0, 2)), -log_pi
+
+    def td_target(self, batch: Batch, noise: Noise) -> Tensor:
+        with torch.no_grad():
+            action, log_pi = self.pi(batch.next_obs).squashed_sample(noise)
+            pooled = self.target_critics(batch.next_obs, action).transpose(0, 1).flatten(1)
+            lowest: Tensor = pooled.topk(self._kept, largest=False, sorted=False).values
+            soft = lowest - self.temperature() * log_pi[:, None]
+            return batch.reward[:, None] + batch.discount[:, None] * soft
+
+    def fit_critics(self, batch: Batch, target: Tensor, penalty: Tensor | None = None) -> Losses:
+        quantiles = self.critics(batch.obs, batch.action)
+        row_losses = quantile_loss(quantiles, self.fractions, target, smooth=True).mean(0)
+        loss = (batch.weight * row_losses).mean() / self._num_quantiles
+        self.critic_optimizer.step(loss if penalty is None else loss + penalty)
+        return {"critic": loss, "td_error": (quantiles.mean(-1) - target.mean(-1)).abs().mean(0)}
