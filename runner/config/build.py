@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from runner.config import parallel
-from runner.config.catalogue import known_policies
+from runner.config.catalogue import check_spaces
 from runner.config.environments import envs_for_tests, envs_for_training
 from runner.config.targets import construct, locate, prepare
 from runner.data import Buffer, datasets
@@ -88,16 +88,7 @@ def build_policy(
 ) -> Policy:
     make = prepare(config["policy"], "policy", supplied=2)
     kind: Any = make.func
-    if not isinstance(action_space, kind.action_spaces):
-        able = [
-            name
-            for name, other in known_policies().items()
-            if isinstance(action_space, other.action_spaces)
-        ]
-        cure = (
-            f"These can: policy={', '.join(able)}." if able else "Add a wrapper that flattens it."
-        )
-        raise UsageError(f"The policy {kind.__name__} cannot act in {action_space}. {cure}")
+    check_spaces(kind, observation_space, action_space)
     with device:
         policy: Policy = construct(make, "policy", observation_space, action_space)
     return policy.eval()
