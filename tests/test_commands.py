@@ -59,7 +59,7 @@ def test_a_recording_holds_the_agent_s_own_actions_and_bc_learns_them():
             ["record", str(teacher), "--steps", "1", "--output", "données/my data.hdf5"], status=2
         ).stderr
     )
-    with pytest.raises(runner.UsageError, match="has the spaces"):
+    with pytest.raises(runner.UsageError, match="its observations are in"):
         train("env=CartPole-v1 policy=bc", ["dataset=données/my data.hdf5"])
     with h5py.File("données/my data.hdf5", "a") as file:
         del file["reward"]

@@ -1,2 +1,3 @@
 _target_: runner.data.Buffer
 size: 1_000_000
+load: null

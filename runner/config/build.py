@@ -1,16 +1,16 @@
 """Instantiates a config. Whatever can be refused is refused here, before a folder is made."""
 
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from runner.config import parallel
 from runner.config.catalogue import check_spaces
+from runner.config.datasets import open_dataset
 from runner.config.environments import envs_for_tests, envs_for_training
 from runner.config.targets import construct, locate, prepare
-from runner.data import Buffer, datasets
+from runner.data import Buffer
 from runner.engine import ranks
 from runner.engine.graphs import Engine
 from runner.errors import UsageError
@@ -33,6 +33,8 @@ def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester |
     GlobalStreams.seed(spawn_seed(config["seed"], Stream.GLOBAL))
 
     kind = _check_pairing(config)
+    if not config["env"]["id"]:
+        config["trainer"]["episode_per_test"] = 0
     make_trainer = prepare(config["trainer"], "trainer", supplied=1)
     make_trainer.keywords.update(parallel.trainer_share(make_trainer.keywords, kind))
     seed = parallel.rank_seed(config["seed"])
@@ -48,15 +50,16 @@ def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester |
             test_pool = envs_for_tests(config, episodes)
         cleanup.callback(test_pool.close)
     if not episodes and make_trainer.keywords["stop_return"] is not None:
-        raise UsageError("trainer.stop_return needs tests. Set trainer.episode_per_test above 0.")
+        cure = "Set trainer.episode_per_test above 0." if config["env"]["id"] else "Give env=."
+        raise UsageError(f"trainer.stop_return needs tests. {cure}")
 
-    source = envs or _dataset(config)
+    source = envs or open_dataset(config, test_pool)
     spaces = source.observation_space, source.action_space
     if test_pool is not None and (test_pool.observation_space, test_pool.action_space) != spaces:
         raise UsageError(
-            f"{'The training envs have' if envs else config['dataset'] + ' has'} the spaces "
-            f"{spaces}, and the test envs {test_pool.observation_space, test_pool.action_space}. "
-            + ("A train_only wrapper must not change them." if envs else "Check env= and wrapper=.")
+            f"The training envs have the spaces {spaces}, and the test envs "
+            f"{test_pool.observation_space, test_pool.action_space}. "
+            "A train_only wrapper must not change them."
         )
     policy = build_policy(config, *spaces, device)
     parallel.check_shares_gradients(policy)
@@ -67,7 +70,7 @@ def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester |
     elif kind == "offpolicy":
         if not config.get("buffer"):
             raise UsageError("The off-policy trainer needs a buffer. Add buffer=uniform.")
-        make_buffer = prepare(config["buffer"], "buffer", supplied=3)
+        make_buffer = prepare(config["buffer"], "buffer", supplied=3, skip=("load",))
         buffer = make_buffer(
             *spaces, source.num_envs, **parallel.buffer_share(make_buffer.keywords)
         )
@@ -124,9 +127,7 @@ def _check_pairing(config: dict[str, Any]) -> str:
         )
     if kind == "onpolicy" and config.get("buffer"):
         raise UsageError("The on-policy trainer has no replay buffer. Add ~buffer.")
+    buffer = config.get("buffer") or {}
+    if kind == "offline" and buffer and (buffer.get("load") or locate(buffer, "buffer") != Buffer):
+        raise UsageError("The offline trainer draws uniformly from dataset=. Add ~buffer.")
     return kind
-
-
-def _dataset(config: dict[str, Any]) -> Buffer:
-    config["dataset"] = str(Path(config["dataset"]).expanduser().absolute())
-    return datasets.load(config["dataset"])

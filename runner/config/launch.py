@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from runner.config import changes
 from runner.config.compose import Job, compose
+from runner.config.datasets import with_env_of_dataset
 from runner.config.saved import SavedRun, save_config
 from runner.config.schema import check_outline
 from runner.config.sources import make_importable
@@ -52,10 +53,11 @@ def launch(overrides: Sequence[str]) -> Result:
 
 
 def start(job: Job, display: Display = nullcontext) -> Result:
-    config = job.config
     make_importable(job.project)
     with ExitStack() as cleanup:
         cleanup.callback(_remove_if_empty, job.folder, job.project)
+        job = with_env_of_dataset(job)
+        config = job.config
         check_outline(config)
         secrets = resolve_trackers(config)
         text = without_password(json.dumps(config, default=str))

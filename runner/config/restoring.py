@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from runner.config.datasets import preload
 from runner.config.warm_start import init_from
 from runner.engine import ranks
 from runner.errors import UsageError
@@ -16,6 +17,7 @@ def prime(loop: Loop, config: dict[str, Any]) -> None:
     """What only a run at step 0 needs. Afterwards its checkpoints hold all of it."""
     if config["init_from"]:
         config["init_from"] = init_from(loop.trainer.policy, config["init_from"])
+    preload(config, loop.trainer)
 
 
 def restore(loop: Loop, config: dict[str, Any], named: Path | None, changed: list[str]) -> None:

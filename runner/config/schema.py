@@ -54,7 +54,7 @@ def check_outline(config: dict[str, Any]) -> None:
         entries = config.get(group) or {}
         named = entries.items() if isinstance(entries, dict) else enumerate(entries)
         config[group] = {str(name): entry for name, entry in named if entry is not None}
-    if not config["env"]["id"]:
+    if not config["env"]["id"] and not config["dataset"]:
         raise UsageError("Choose an env, such as env=CartPole-v1. Any Gymnasium id will do.")
     if "_target_" not in (config.get("policy") or {}):
         raise UsageError(
