@@ -1,3 +1,6 @@
 _target_: runner.tracking.MLflow
 uri: null
 experiment: runner
+video: false
+model: false
+register_as: null

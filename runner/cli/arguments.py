@@ -43,3 +43,12 @@ def new_file(text: str) -> Path:
     except OSError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     return path
+
+
+def new_file_ending_in(*suffixes: str) -> Callable[[str], Path]:
+    def file(text: str) -> Path:
+        if Path(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"{text} must end in {' or '.join(suffixes)}.")
+        return new_file(text)
+
+    return file

@@ -13,6 +13,7 @@ from runner.config.sources import make_importable
 from runner.errors import UsageError
 from runner.files import write_text
 from runner.runs.folder import RunFolder
+from runner.tracking import wandb_artifacts
 from runner.tracking.mlflow_store import folder_of
 from runner.tracking.uris import without_password
 
@@ -32,7 +33,9 @@ class SavedRun:
 
     @classmethod
     def find(cls, name: str | os.PathLike[str]) -> "SavedRun":
-        """`name` is a run's folder, one of its checkpoints, or its MLflow id."""
+        """`name` is a run's folder, one of its checkpoints, its MLflow id, or a W&B artifact."""
+        if str(name).startswith(wandb_artifacts.SCHEME):
+            name = wandb_artifacts.fetch(str(name))
         path = Path(name).expanduser().absolute()
         if not path.exists() and re.fullmatch(r"[0-9a-f]{32}", str(name)):
             path = folder_of(str(name))

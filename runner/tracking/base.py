@@ -1,9 +1,15 @@
-"""What a tracker is."""
+"""What a tracker is, and what it is given."""
 
+import importlib.util
+import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import yaml
+
+from runner.errors import UsageError, import_extra
 from runner.runs.folder import RunFolder
 from runner.runs.result import Status
 
@@ -19,6 +25,24 @@ class Record:
     parent: dict[str, Any]  # this tracker's notes on the run's sweep
     secrets: list[str]  # URIs with their passwords, which the folder does not hold
 
+    @property
+    def metrics_bytes(self) -> int:
+        """How much of metrics.jsonl a checkpoint covers. A kill may still undo the rest."""
+        return int(self.report.get("metrics_bytes", 0))
+
+    def settings(self) -> dict[str, Any]:
+        """config.yaml, which a sweep lacks."""
+        file = self.folder.config_file
+        return yaml.safe_load(file.read_bytes()) if file.exists() else {}
+
+    def is_copy_of(self, other: RunFolder) -> bool:
+        """False for a folder that was moved from there, since nothing is left behind."""
+        try:
+            same_run = other.about()["id"] == self.about["id"]
+            return bool(same_run) and not other.path.samefile(self.folder.path)
+        except (OSError, UsageError, KeyError):
+            return False
+
 
 class Tracker(ABC):
     """It is made when the config is checked, too, so its constructor does no work."""
@@ -33,3 +57,27 @@ class Tracker(ABC):
 
         `notes` is kept in the run's folder, with whatever is put in it. `link` is shown to users.
         """
+
+
+def flat_settings(config: dict[str, Any]) -> dict[str, str]:
+    """Each value as text, under its dotted key."""
+
+    def entries(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+        for name, value in section.items():
+            if isinstance(value, dict) and value:
+                yield from entries(value, f"{prefix}{name}.")
+            else:
+                text = value if isinstance(value, str) else json.dumps(value, default=str)
+                yield f"{prefix}{name}", text
+
+    return dict(entries(config, ""))
+
+
+def metrics_in(point: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in point.items() if name not in ("step", "time")}
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """Say now that an extra is missing, without the seconds that importing it would take."""
+    if importlib.util.find_spec(module) is None:
+        import_extra(module, extra, purpose)

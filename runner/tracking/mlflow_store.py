@@ -1,7 +1,6 @@
 """Opening an MLflow store. Importing MLflow takes seconds, so that waits until here."""
 
 import contextlib
-import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,11 @@ from typing import Any
 from filelock import FileLock
 
 from runner.errors import UsageError
+from runner.runs.folder import RunFolder
 from runner.tracking.uris import resolve_uri, sqlite_file, without_password
 
-FOLDER_TAG = "runner.folder"
+FOLDER_TAG, ID_TAG = "runner.folder", "runner.id"
+STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 _SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # By default, one call to a server that is down blocks for minutes.
@@ -20,6 +21,9 @@ _SETTINGS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_LOGGING_LEVEL": "WARNING",
 }
+_opened: dict[
+    str, list[tuple[Any, int | None]]
+] = {}  # each URI's clients, with their files' inodes
 
 
 def import_mlflow() -> Any:
@@ -39,15 +43,31 @@ def store_lock(uri: str) -> contextlib.AbstractContextManager[Any]:
     return FileLock(file.with_name(f".{file.name}.lock"))
 
 
-@functools.cache
 def open_store(uri: str) -> Any:
-    mlflow = import_mlflow()
-    with store_lock(uri):
-        if sqlite_file(uri) is None:
-            return mlflow.MlflowClient(uri)
+    """A client that is kept, unless its SQLite file has since been removed or replaced."""
+    mlflow, file = import_mlflow(), sqlite_file(uri)
+    opened = _opened.setdefault(uri, [])
+    if file is None and not opened:
+        opened.append((mlflow.MlflowClient(uri), None))
+    elif file and not (opened and opened[-1][1] == _inode(file)):
+        # MLflow keeps a connection for each URI, so a new file needs a new spelling of its path.
+        spelling = uri.removesuffix(file.name) + "./" * len(opened) + file.name
         # A new store points its default experiment at ./mlruns, which would litter the project.
-        with contextlib.chdir(Path(str(sqlite_file(uri))).parent):
-            return mlflow.MlflowClient(uri)
+        with store_lock(uri), contextlib.chdir(file.parent):
+            opened.append((mlflow.MlflowClient(spelling), _inode(file)))
+    return opened[-1][0]
+
+
+def _inode(file: Path) -> int | None:
+    return file.stat().st_ino if file.exists() else None
+
+
+def holds(folder: RunFolder, run: Any) -> bool:
+    """Whether this MLflow run was made from this folder."""
+    try:
+        return bool(folder.about()["id"] == run.data.tags[ID_TAG])
+    except (OSError, UsageError, KeyError):
+        return False
 
 
 def experiment_id(uri: str, name: str) -> str:

@@ -7,18 +7,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-import yaml
 from pydantic import Field
 
+from runner.runs.folder import RunFolder
 from runner.runs.metrics import read_points
 from runner.tracking import mlflow_store as store
-from runner.tracking.base import Record, Tracker
+from runner.tracking.attached import Attached
+from runner.tracking.base import Record, Tracker, flat_settings, metrics_in, require
+from runner.tracking.mlflow_models import log_model
 from runner.tracking.uris import resolve_uri, sqlite_file, with_password
 
-_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
-_ID_TAG = "runner.id"
+_PARENT_TAG = "mlflow.parentRunId"
 # MLflow's limits
 _METRICS_PER_BATCH, _PARAMS_PER_BATCH, _KEY_LENGTH, _VALUE_LENGTH = 1000, 100, 250, 6000
+_Name = Annotated[str, Field(min_length=1, max_length=256, coerce_numbers_to_str=True)]
 
 
 class MLflow(Tracker):
@@ -26,9 +28,19 @@ class MLflow(Tracker):
         self,
         *,
         uri: str | None,
-        experiment: Annotated[str, Field(min_length=1, max_length=256, coerce_numbers_to_str=True)],
+        experiment: _Name,
+        # A run's saved config may lack these.
+        video: bool | None = None,
+        model: bool | None = None,
+        register_as: Annotated[_Name, Field(pattern=r"^[^/:@]+$")] | None = None,
     ) -> None:
-        self._uri, self._experiment = resolve_uri(uri), experiment
+        self._uri, self._experiment, self._register_as = resolve_uri(uri), experiment, register_as
+        if video:
+            require("imageio_ffmpeg", "video", "tracker.mlflow.video")
+        if model or register_as:
+            for module in ("onnx", "onnxscript", "onnxruntime"):
+                require(module, "onnx", "An MLflow model")
+        self._run_id: str | None = None
         self._bytes_sent = 0
         self._files_sent: dict[Path, int] = {}
 
@@ -38,42 +50,51 @@ class MLflow(Tracker):
     def send(self, record: Record, notes: dict[str, Any]) -> None:
         uri = with_password(self._uri, record.secrets)
         client = store.open_store(uri)
-        run = client.get_run(notes["run_id"]) if "run_id" in notes else self._open(uri, record)
+        run = _noted_run(client, record, notes) or self._open(uri, record)
         run_id = notes["run_id"] = run.info.run_id
+        if run_id != self._run_id:
+            self._run_id, self._bytes_sent, self._files_sent = run_id, 0, {}
         if not sqlite_file(uri) and uri.startswith("http"):
             notes["link"] = self._uri.rstrip("/") + store.runs_page(run.info.experiment_id)
         if run.info.lifecycle_stage == "deleted":
-            client.restore_run(run_id)
+            # Restoring an experiment restores its runs too.
+            store.experiment_id(uri, client.get_experiment(run.info.experiment_id).name)
+            if client.get_run(run_id).info.lifecycle_stage == "deleted":
+                client.restore_run(run_id)
         self._send_settings(client, run, record)
         self._send_metrics(client, run, record)
         self._send_files(client, run_id, record)
         if record.status != "running":
-            client.set_terminated(run_id, _STATUS[record.status])
+            client.set_terminated(run_id, store.STATUS[record.status])
         elif run.info.status != "RUNNING":
             client.update_run(run_id, status="RUNNING")
+        if record.status == "finished" and (model := Attached(record.folder).model).exists():
+            log_model(client, run, model, self._register_as)
 
     def _open(self, uri: str, record: Record) -> Any:
-        client, about = store.open_store(uri), record.about
+        client, about, here = store.open_store(uri), record.about, str(record.folder.path)
         experiment = store.experiment_id(uri, self._experiment)
         # A process may have been killed between making the run and noting its id.
-        for run in client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{about['id']}'"):
-            return run
-        tags = {_ID_TAG: about["id"], "runner.overrides": " ".join(about["overrides"])}
+        for run in client.search_runs([experiment], f"tags.`{store.ID_TAG}` = '{about['id']}'"):
+            if not _belongs_elsewhere(run, record):
+                return run
+        tags = {store.ID_TAG: about["id"], store.FOLDER_TAG: here}
+        tags["runner.overrides"] = " ".join(about["overrides"])
         tags |= {f"version.{name}": version for name, version in about["versions"].items()}
         tags |= {f"mlflow.source.git.{key}": value for key, value in about["git"].items()}
         tags["mlflow.source.name"] = "python -m runner"
         if about.get("preset"):
             tags["runner.preset"] = about["preset"]
         if "run_id" in record.parent:
-            tags["mlflow.parentRunId"] = record.parent["run_id"]
+            tags[_PARENT_TAG] = record.parent["run_id"]
         tags = {key: value[:_VALUE_LENGTH] for key, value in tags.items()}
         started = int(about["created"] * 1000)
         return client.create_run(experiment, started, tags, about["name"][:_KEY_LENGTH])
 
     def _send_settings(self, client: Any, run: Any, record: Record) -> None:
         entities, run_id = store.import_mlflow().entities, run.info.run_id
-        file = record.folder.config_file
-        settings = dict(_flatten(yaml.safe_load(file.read_bytes()))) if file.exists() else {}
+        flat = flat_settings(record.settings())
+        settings = {_key(key): value[:_VALUE_LENGTH] for key, value in flat.items()}
         logged = run.data.params
         new = (entities.Param(key, value) for key, value in settings.items() if key not in logged)
         for batch in _batches(new, _PARAMS_PER_BATCH):
@@ -85,13 +106,15 @@ class MLflow(Tracker):
             if logged.get(key, value) != value or f"resumed.{key}" in run.data.tags
         }
         tags[store.FOLDER_TAG] = str(record.folder.path)
+        if "run_id" in record.parent:
+            tags[_PARENT_TAG] = record.parent["run_id"]
         if "resume_exact" in record.report:
             tags["runner.resume_exact"] = json.dumps(record.report["resume_exact"])
         for key, value in tags.items() - run.data.tags.items():
             client.set_tag(run_id, key, value)
 
     def _send_metrics(self, client: Any, run: Any, record: Record) -> None:
-        end = record.report.get("metrics_bytes", 0)
+        end = record.metrics_bytes
         start = self._bytes_sent if self._bytes_sent <= end else 0
         # MLflow keeps a repeated step twice. Points go in order, so its newest tell what it has.
         newest = {metric.key: metric.step for metric in run.data._metric_objs}
@@ -99,8 +122,8 @@ class MLflow(Tracker):
         owed = (
             metric(_key(name), value, int(point["time"] * 1000), point["step"])
             for point in read_points(record.folder.metrics_file, start, end)
-            for name, value in point.items()
-            if name not in ("step", "time") and point["step"] > newest.get(_key(name), -1)
+            for name, value in metrics_in(point).items()
+            if point["step"] > newest.get(_key(name), -1)
         )
         for batch in _batches(owed, _METRICS_PER_BATCH):
             client.log_batch(run.info.run_id, metrics=batch)
@@ -110,27 +133,41 @@ class MLflow(Tracker):
         folder = record.folder
         files = [folder.config_file, folder.about_file]
         if record.status != "running":
-            files += [folder.result_file, folder.best_file]
+            files += [folder.result_file, folder.best_file, folder.path / "report.html"]
+        if record.status == "finished":
+            files.append(Attached(folder).video)
         for file in filter(Path.exists, files):
             changed = file.stat().st_mtime_ns
             if self._files_sent.get(file) != changed:
-                inside = None if file.parent == folder.path else file.parent.name
+                inside = file.parent.name if file.parent == folder.checkpoints else None
                 client.log_artifact(run_id, str(file), inside)
                 self._files_sent[file] = changed
+
+
+def _noted_run(client: Any, record: Record, notes: dict[str, Any]) -> Any:
+    """None where the folder has no run yet, the store has lost it, or it is the original's."""
+    if "run_id" not in notes:
+        return None
+    try:
+        run = client.get_run(notes["run_id"])
+        if not _belongs_elsewhere(run, record):
+            return run
+    except store.import_mlflow().MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+    del notes["run_id"]
+    return None
+
+
+def _belongs_elsewhere(run: Any, record: Record) -> bool:
+    """The run's tag decides, so that only one of two copies takes over from a lost original."""
+    return record.is_copy_of(RunFolder(Path(run.data.tags.get(store.FOLDER_TAG, ""))))
 
 
 def _key(name: str) -> str:
     """MLflow's keys double as relative paths, and allow few characters."""
     parts = (re.sub(r"[^\w\-. ]|^\.+|^$", "_", part) for part in name.split("/"))
     return "/".join(parts)[:_KEY_LENGTH]
-
-
-def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict) and value:
-        for name, inner in value.items():
-            yield from _flatten(inner, f"{key}.{name}" if key else str(name))
-    else:
-        yield _key(key), (value if isinstance(value, str) else json.dumps(value))[:_VALUE_LENGTH]
 
 
 def _batches(items: Iterator[Any], size: int) -> Iterator[list[Any]]:

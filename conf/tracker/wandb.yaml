@@ -1,0 +1,5 @@
+_target_: runner.tracking.WandB
+project: runner
+entity: null
+mode: null
+checkpoints: false

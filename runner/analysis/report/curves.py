@@ -1,0 +1,85 @@
+"""A group's learning curve, as the lines that both the page and the figures draw."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from runner.analysis.report.sources import SECONDS, Run
+from runner.analysis.report.study import Group, Study
+from runner.analysis.statistics import Estimate, mean_of_seeds
+from runner.spaces import Array
+
+MOST_SHOWN = 10  # curves in one plot: as many as there are colours
+_MOST_POINTS = 150
+# Okabe and Ito's colours, which stay apart for colour-blind readers, and three more.
+_COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
+    *("#56b4e9", "#332288", "#999933", "#882255", "#555555"),
+)
+LINE_KINDS = {
+    "fewer": "dashed: the mean of the seeds that ran longer",
+    "unfinished": "dotted: an unfinished run",
+}
+
+
+@dataclass
+class Line:
+    kind: Literal["all", "fewer", "unfinished"]
+    x: Array
+    y: Estimate
+
+
+def lines_of(group: Group, metric: str, axis: str) -> list[Line]:
+    """No run is extended past its end, and the band covers only what every seed reached."""
+    lines = []
+    if runs := [_points(run, metric, axis) for run in group.finished if metric in run.metrics]:
+        start, end = max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs)
+        grid = np.unique(np.concatenate([x for x, _ in runs]))
+        if start <= end:
+            shared = _thinned(grid[(grid >= start) & (grid <= end)])
+            lines.append(Line("all", shared, mean_of_seeds(_at(shared, runs))))
+        if end < grid[-1]:
+            later = _thinned(grid[grid >= end])
+            lines.append(Line("fewer", later, Estimate(np.nanmean(_at(later, runs), -1))))
+    for run in group.unfinished:
+        if metric in run.metrics:
+            x, y = _points(run, metric, axis)
+            lines.append(Line("unfinished", _thinned(x), Estimate(_thinned(y))))
+    return lines
+
+
+def colours(study: Study) -> dict[str, str]:
+    """A method keeps its colour from one env to the next."""
+    names = list(dict.fromkeys(group.label for group in study.groups))
+    if len(names) <= len(_COLOURS):
+        names.sort()
+    return dict(zip(names, itertools.cycle(_COLOURS), strict=False))
+
+
+def plot_colours(labels: list[str], usual: dict[str, str]) -> list[str]:
+    """The usual ones, unless two curves that are shown together would then look alike."""
+    shown = labels[:MOST_SHOWN]
+    if len({usual[label] for label in shown}) == len(shown):
+        return [usual[label] for label in labels]
+    return list(itertools.islice(itertools.cycle(_COLOURS), len(labels)))
+
+
+def _points(run: Run, metric: str, axis: str) -> tuple[Array, Array]:
+    steps, values = run.metrics[metric]
+    if axis == "steps":
+        return steps, values
+    clock = np.hstack([np.zeros((2, 1)), run.metrics.get(SECONDS, np.zeros((2, 0)))])
+    return np.interp(steps, clock[0], clock[1]), values
+
+
+def _at(grid: Array, runs: list[tuple[Array, Array]]) -> Array:
+    return np.stack([np.interp(grid, x, y, np.nan, np.nan) for x, y in runs], -1)
+
+
+def _thinned(values: Array) -> Array:
+    """Both ends are kept."""
+    places = np.linspace(0, len(values) - 1, min(len(values), _MOST_POINTS))
+    kept: Array = values[places.round().astype(int)]
+    return kept

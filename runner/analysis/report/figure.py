@@ -1,0 +1,69 @@
+"""The learning curves as a figure for print."""
+
+import io
+import math
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from runner.analysis.report import curves
+from runner.analysis.report.study import Study, Task
+
+_STYLE: Any = {
+    "text.parse_math": False,  # a name with two dollar signs stays text
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,  # many publishers refuse the default, Type 3
+}
+_DASHES = {"all": "-", "fewer": "--", "unfinished": ":"}
+_COLUMNS = 3
+
+
+def as_figure(study: Study, kind: str, maker: str) -> bytes:
+    columns = min(_COLUMNS, len(study.tasks))
+    rows = math.ceil(len(study.tasks) / columns)
+    legend_rows = min(curves.MOST_SHOWN, max(len(task.groups) for task in study.tasks))
+    with matplotlib.rc_context(_STYLE):
+        size = max(5, 4 * columns), (2.9 + 0.17 * legend_rows) * rows
+        figure, usual, kinds = Figure(size, layout="constrained"), curves.colours(study), set()
+        for place, task in enumerate(study.tasks, 1):
+            kinds |= _draw(figure.add_subplot(rows, columns, place), task, study.axis, usual)
+        meanings = [text for name, text in curves.LINE_KINDS.items() if name in kinds]
+        caption = "\n".join(["Means over seeds, with 95% bootstrap bands", *meanings])
+        figure.supxlabel(caption, fontsize="small", color="#555555")
+        file = io.BytesIO()
+        metadata = {"Software" if kind == "png" else "Creator": maker}
+        figure.savefig(file, format=kind, dpi=150, metadata=metadata, bbox_inches="tight")
+    return file.getvalue()
+
+
+def _draw(axes: Any, task: Task, axis: str, usual: dict[str, str]) -> set[str]:
+    """Returns the kinds of line that it drew."""
+    groups, kinds = task.groups[: curves.MOST_SHOWN], set[str]()
+    colours = curves.plot_colours([group.label for group in groups], usual)
+    for group, colour in zip(groups, colours, strict=True):
+        for line in curves.lines_of(group, task.metric, axis):
+            marker = "o" if len(line.x) == 1 else None
+            axes.plot(line.x, line.y.value, color=colour, ls=_DASHES[line.kind], marker=marker)
+            if line.y.low is not None:
+                axes.fill_between(line.x, line.y.low, line.y.high, color=colour, alpha=0.18, lw=0)
+            kinds.add(line.kind)
+    axes.set(title=task.name, xlabel=task.x_title(axis), ylabel=task.y_title)
+    if axis == "steps":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.25)
+    axes.legend(
+        [Line2D([], [], color=colour) for colour in colours],
+        [group.legend for group in groups],
+        title=f"The best {len(groups)} of {len(task.groups)}"
+        if task.groups[len(groups) :]
+        else None,
+        loc="upper center",
+        bbox_to_anchor=(0.5, -0.2),
+        frameon=False,
+    )
+    return kinds

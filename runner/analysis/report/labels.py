@@ -1,0 +1,119 @@
+"""Which runs are seeds of one method on one task, and what to call each."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import PurePath
+
+from runner.analysis.report.sources import Run
+
+Settings = dict[str, str]
+
+# These change at most the rounding, or what is written down.
+_IMMATERIAL = (
+    "seed",
+    "device",
+    "engine",
+    "tracker",
+    "env.restore",
+    "trainer.keep_checkpoints",
+    "trainer.step_per_log",
+)
+_OF_TASK = ("env", "dataset")
+_MOST_IN_LABEL = 3  # settings that the user did not type
+
+
+def _under(key: str, sections: Iterable[str]) -> bool:
+    return any(key == section or key.startswith(f"{section}.") for section in sections)
+
+
+def split(run: Run) -> tuple[Settings, Settings]:
+    """The settings of the run's task, and those of its method."""
+    task: Settings = {}
+    # A class may serve several files in conf/policy/, so the file's name is the better one.
+    policy, named, _ = run.name.partition(" on ")
+    method = {"policy": policy if named else run.settings.get("policy._target_", "policy")}
+    method["preset"] = "yes" if run.preset else "no"
+    for group in ("wrapper", "callbacks"):
+        names = (key.split(".")[1] for key in run.settings if key.startswith(f"{group}."))
+        method[group] = f"[{','.join(sorted(set(names)))}]"
+    for key, value in run.settings.items():
+        if value not in ("null", "{}") and not _under(key, _IMMATERIAL):
+            (task if _under(key, _OF_TASK) else method)[key] = value
+    return task, method
+
+
+def typed_keys(run: Run) -> set[str]:
+    return {word.partition("=")[0].lstrip("+~") for word in run.overrides}
+
+
+def differing(all_settings: Collection[Settings]) -> list[str]:
+    keys = dict.fromkeys(key for settings in all_settings for key in settings)
+    return [key for key in keys if len({settings.get(key) for settings in all_settings}) > 1]
+
+
+def task_names(tasks: Sequence[Settings]) -> list[str]:
+    """The env's id, and whatever sets the task apart from others with that id."""
+    names = []
+    for task in tasks:
+        keys = differing([other for other in tasks if other["env.id"] == task["env.id"]])
+        shown = {key: task[key] for key in task if key in keys or key == "dataset"}
+        if "dataset" in shown:
+            paths = {other["dataset"] for other in tasks if "dataset" in other}
+            if len({PurePath(path).name for path in paths}) == len(paths):
+                shown["dataset"] = PurePath(shown["dataset"]).name
+        names.append(describe(task["env.id"], shown, shown))
+    return names
+
+
+def label_keys(methods: Sequence[tuple[str, Settings, set[str]]]) -> dict[str, list[str]]:
+    """For each policy, the keys that its labels show. A method is (task, settings, typed keys).
+
+    Only differences within a task count: a policy with a preset for each env is still one method.
+    """
+    by_task, rivals = defaultdict(list), defaultdict[str, dict[str, list[Settings]]](dict)
+    typed = defaultdict[str, set[str]](set)
+    for task, settings, keys in methods:
+        by_task[task].append(settings)
+        rivals[settings["policy"]].setdefault(task, []).append(settings)
+        typed[settings["policy"]] |= keys - {"policy"}
+    chosen = {}
+    for policy, tasks in rivals.items():
+        among_own = list(dict.fromkeys(key for each in tasks.values() for key in differing(each)))
+        shown = [key for key in among_own if key in typed[policy]]
+        # What was typed for this policy, and is otherwise for another, is part of the comparison.
+        for key in sorted(typed[policy] - set(shown)):
+            values = ({each[key] for each in by_task[task] if key in each} for task in tasks)
+            if any(len(each) > 1 for each in values):
+                shown.append(key)
+        rest = [key for key in among_own if key not in shown]
+        for key in sorted(rest, key=lambda key: "." in key.removesuffix("._target_")):
+            brought_along = "." in key and _under(key, shown)
+            wanted = len(rest) <= _MOST_IN_LABEL and not brought_along
+            if wanted or _count(tasks.values(), [*shown, key]) > _count(tasks.values(), shown):
+                shown.append(key)
+        chosen[policy] = shown
+    return chosen
+
+
+def _count(tasks: Iterable[list[Settings]], keys: list[str]) -> int:
+    """How many methods these keys tell apart."""
+    return sum(len({tuple(map(each.get, keys)) for each in methods}) for methods in tasks)
+
+
+def describe(name: str, settings: Settings, keys: Collection[str]) -> str:
+    words = [name]
+    for key in keys:
+        value, short = settings.get(key, "null"), _short(key)
+        if key.endswith("._target_"):
+            value = value.removeprefix("runner.").partition(".")[2] or value
+        clashes = sum(_short(other) == short for other in keys) > 1
+        words.append(f"{key if clashes else short}={value.replace(', ', ',')}")
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(words).strip())
+
+
+def _short(key: str) -> str:
+    key = key.removesuffix("._target_")
+    for prefix in ("policy.", "trainer.", "collector.", "wrapper.", "env.kwargs.", "env."):
+        if key.startswith(prefix):
+            return key.removeprefix(prefix)
+    return key

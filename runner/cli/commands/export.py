@@ -1,0 +1,35 @@
+"""Write a run's best agent as one file that runs without the runner."""
+
+from runner.cli import arguments, terminal
+from runner.config.saved import SavedRun
+
+
+def main(words: list[str]) -> int:
+    parser = arguments.Parser("export", __doc__)
+    parser.add_run()
+    parser.add_argument(
+        "--output",
+        type=arguments.new_file_ending_in(".onnx", ".pt2"),
+        required=True,
+        metavar="FILE",
+        help=".onnx for ONNX, or .pt2 for a torch.export program",
+    )
+    options = parser.parse_args(words)
+    run = SavedRun.find(options.run)
+
+    from runner.analysis.export import export
+
+    exported, say = export(run, options.output), terminal.out.print
+    say(
+        f"Wrote {options.output}. On {len(exported.actions)} observations, its actions differ from "
+        f"the agent's by at most {exported.error:.2g}."
+    )
+    for side, arrays in (("Input", exported.inputs), ("Output", {"action": exported.actions})):
+        for name, array in arrays.items():
+            shape = ", ".join(["batch", *map(str, array.shape[1:])])
+            say(f"{side + ':':<9}{name}, {array.dtype} [{shape}]")
+    if exported.outside:
+        say(f"Outside: the wrappers {', '.join(exported.outside)}. Give the file what they return.")
+    else:
+        say("It takes the env's own observations, and answers with the env's own actions.")
+    return 0

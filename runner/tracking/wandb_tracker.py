@@ -1,0 +1,143 @@
+"""A run folder as a Weights & Biases run."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from uuid import NAMESPACE_URL, uuid5
+
+from filelock import BaseFileLock, FileLock
+from pydantic import Field
+
+from runner.runs.folder import RunFolder
+from runner.runs.metrics import read_points
+from runner.tracking import wandb_artifacts
+from runner.tracking.base import Record, Tracker, metrics_in, require
+
+_X_AXIS = "global_step"
+# The process that W&B would describe is not the one that trains.
+_SETTINGS = {
+    "console": "off",
+    "silent": True,
+    "save_code": False,
+    "disable_git": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
+
+
+@dataclass
+class _Session:
+    run: Any
+    lock: BaseFileLock
+    lines: int  # of metrics.jsonl, that W&B has
+    stored: int = 0  # the record's size at the checkpoint that was stored last
+
+
+_sessions: dict[Path, _Session] = {}  # each stays open while its folder's run trains
+
+
+class WandB(Tracker):
+    """W&B's own step counts the record's lines. It must rise, and two lines may share an env step."""
+
+    def __init__(
+        self,
+        *,
+        project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$", coerce_numbers_to_str=True)],
+        entity: str | None,
+        mode: Literal["online", "offline"] | None,
+        checkpoints: bool,
+    ) -> None:
+        require("wandb", "wandb", "tracker=wandb")
+        self._project, self._entity, self._checkpoints = project, entity, checkpoints
+        asked = os.environ.get("WANDB_MODE", "online")
+        self._mode = mode or ("online" if asked in ("online", "shared") else "offline")
+
+    def resolved(self) -> dict[str, Any]:
+        return {"mode": self._mode}
+
+    def send(self, record: Record, notes: dict[str, Any]) -> None:
+        about, path = record.about, record.folder.path
+        if about.get("kind") == "sweep":
+            notes["group"] = f"{about['name'][:100].strip()} {about['id'][:6]}"
+            return
+        if record.is_copy_of(RunFolder(Path(notes.get("folder", path)))):
+            notes.clear()
+            notes["run_id"] = uuid5(NAMESPACE_URL, f"{about['id']}{path}").hex
+        notes.update(run_id=notes.get("run_id", about["id"]), folder=str(path))
+        state = [record.status, record.metrics_bytes]
+        if path not in _sessions and notes.get("closed") == state:
+            return
+        session = _sessions[path] = _sessions.get(path) or self._open(record, notes)
+        try:
+            self._feed(session, record, notes)
+        except OSError:  # of the folder, so the session is sound
+            raise
+        except Exception:
+            with contextlib.suppress(Exception):
+                _close(path, 1)
+            raise
+        if record.status != "running":
+            _close(path, int(record.status != "finished"))
+            notes.update(closed=state, lines=session.lines)  # only now is it all written
+
+    def _open(self, record: Record, notes: dict[str, Any]) -> _Session:
+        wandb, about = wandb_artifacts.import_wandb(), record.about
+        lock = FileLock(record.folder.path / ".wandb.lock", thread_local=False)
+        if not _acquired(lock):
+            raise ConnectionError("another process is feeding this run to W&B")
+        try:
+            run = wandb.init(
+                entity=self._entity,
+                project=self._project,
+                dir=record.folder.path,
+                id=notes["run_id"],
+                name=about["name"],
+                group=record.parent.get("group"),
+                mode=self._mode,
+                resume="allow",
+                reinit="create_new",
+                settings=wandb.Settings(**_SETTINGS),
+            )
+            run.config.update(record.settings(), allow_val_change=True)
+            run.define_metric(_X_AXIS, hidden=True)
+            run.define_metric("*", step_metric=_X_AXIS)
+            if not run.offline:
+                notes["link"] = run.url
+            # Only the server knows what reached it before a kill.
+            return _Session(run, lock, notes.get("lines", 0) if run.offline else run.step)
+        except BaseException:
+            lock.release()
+            raise
+
+    def _feed(self, session: _Session, record: Record, notes: dict[str, Any]) -> None:
+        end = record.metrics_bytes
+        for line, point in enumerate(read_points(record.folder.metrics_file, 0, end)):
+            if line >= session.lines:
+                values = {_X_AXIS: point["step"], **metrics_in(point)}
+                session.run.log(values, step=line, commit=True)
+                session.lines = line + 1
+        session.run.summary.update(
+            {"status": record.status, "best_return": record.report.get("best_return")}
+        )
+        # Offline, every version would be a whole copy on this disk.
+        due = record.status != "running" or not session.run.offline
+        if self._checkpoints and due and session.stored != end:
+            wandb_artifacts.store(session.run, record.folder, notes)
+            session.stored = end
+
+
+def _acquired(lock: BaseFileLock) -> bool:
+    with contextlib.suppress(TimeoutError):
+        lock.acquire(timeout=0)
+    return lock.is_locked
+
+
+def _close(path: Path, exit_code: int) -> None:
+    session = _sessions.pop(path)
+    try:
+        session.run.finish(exit_code)
+    finally:
+        session.lock.release()
