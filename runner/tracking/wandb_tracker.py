@@ -40,7 +40,7 @@ _sessions: dict[Path, _Session] = {}  # each stays open while its folder's run t
 
 
 class WandB(Tracker):
-    """W&B's own step counts the record's lines. It must rise, and two lines may share an env step."""
+    """W&B's own step counts the record's lines, since two lines may share an env step."""
 
     def __init__(
         self,

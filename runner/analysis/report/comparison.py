@@ -46,7 +46,7 @@ class Comparison:
         if lacking:
             more = f" and {len(lacking) - 5} more" if len(lacking) > 5 else ""
             self.notes.append(
-                f"Left out, for want of a finished run on every env: {', '.join(lacking[:5])}{more}."
+                f"Left out, for want of results on every env: {', '.join(lacking[:5])}{more}."
             )
         if any(len(set(map(len, strata))) > 1 for strata in complete.values()):
             self.notes.append(

@@ -42,10 +42,10 @@ def interquartile_means(comparison: Comparison, usual: dict[str, str]) -> Plot:
 
 
 def improvements(comparison: Comparison) -> Plot:
-    rows = {
-        f"{_text(first)}{'<br>' if len(first + second) > 40 else ' '}<i>beats</i> {_text(second)}": p
-        for (first, second), p in comparison.improvements.items()
-    }
+    rows = {}
+    for (first, second), estimate in comparison.improvements.items():
+        gap = "<br>" if len(first + second) > 40 else " "
+        rows[f"{_text(first)}{gap}<i>beats</i> {_text(second)}"] = estimate
     plot = _intervals(rows, ["#555555"] * len(rows), "probability")
     even = {"type": "line", "x0": 0.5, "x1": 0.5, "y0": 0, "y1": 1, "yref": "paper"}
     plot["layout"]["shapes"] = [even | {"line": {"dash": "dot", "width": 1}}]

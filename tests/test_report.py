@@ -1,0 +1,239 @@
+"""The report: its numbers, its files, and its page in a real browser."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from helpers import train
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_up_runs import make_run, make_study
+from playwright.sync_api import expect, sync_playwright
+
+from runner import UsageError
+from runner.analysis.report import write_report
+from runner.analysis.report.comparison import Comparison
+from runner.analysis.report.curves import lines_of
+from runner.analysis.report.sources import TEST, Found, Run, read_folders
+from runner.analysis.report.study import Study
+from runner.cli.commands.report import main
+
+MARKUP = "</script><script>window.ran=1</script><a href='x'>a</a>"
+
+
+def study(path="runs"):
+    return Study(read_folders([Path(path)]))
+
+
+def labels(path="runs"):
+    return {task.name: sorted(group.label for group in task.groups) for task in study(path).tasks}
+
+
+def rows(path="runs"):
+    write_report([Path(path)], Path("table.csv"))
+    with open("table.csv", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_real_runs_are_grouped_and_the_command_never_imports_torch():
+    quick = "env=toys:Counter trainer.total_steps=20 trainer.step_per_collect=10"
+    for settings_ in (
+        "seed=0",
+        "seed=1 engine.threads=2",
+        "policy.gamma=0.5",
+        "+env.kwargs.length=3",
+    ):
+        train(quick, "policy=ppo", settings_)
+    train(quick, "policy=dqn wrapper=[time_limit] wrapper.time_limit.max_episode_steps=4")
+    assert [(r["env"], r["method"], r["seeds"], r["final_return"]) for r in rows("outputs")] == [
+        ("toys:Counter", "ppo gamma=0.5", "1", "10.0"),
+        ("toys:Counter", "ppo gamma=0.99", "2", "10.0"),
+        ("toys:Counter", "dqn wrapper=[time_limit]", "1", "4.0"),
+        ("toys:Counter length=3", "ppo gamma=0.99", "1", "3.0"),
+    ]
+    script = (
+        "import sys; from runner.cli.main import main; "
+        "sys.exit(main('report outputs --output a.html'.split()) or 'torch' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "toys:Counter ppo gamma=0.99 2 20 10.0 [10.0, 10.0]" in " ".join(printed.split())
+
+
+def test_only_finished_runs_count_and_each_seed_counts_once():
+    make_run("runs/a", [0, 9, 4], seed=0)
+    make_run("runs/b", [0, 1, 2, 3, 8], seed=1)
+    make_run("runs/failed", [0, 1000], seed=2, status="failed")
+    make_run("runs/killed", [], seed=3, status="running")
+    make_run("runs/alone", [0, 5], policy="dqn", status="failed")
+    make_run("runs/untested", [None, None], policy="sac")
+    shutil.copytree("runs/a", "runs/copy")
+    (make_run("runs/damaged", [0, 1000], seed=4) / "metrics.jsonl").write_text("{}")
+    ppo, dqn, sac = rows()
+    assert list(ppo.values())[1:] == "ppo 2 200 400 6.0 4.0 8.0 8.5 8.0 9.0 2".split()  # noqa: SIM905
+    assert (dqn["seeds"], dqn["final_return"], dqn["unfinished"]) == ("0", "", "1")
+    assert (sac["seeds"], sac["final_return"]) == ("1", "")
+    notes = " ".join(study().notes)
+    for text in (
+        "runs/damaged cannot be read",
+        "1 run with the settings and the seed of another",
+        "3 unfinished runs (2 failed, 1 interrupted)",
+        "1 run without tests",
+        "stopped earlier",
+    ):
+        assert text in notes
+    group = study().groups[0]
+    both, longer, failed = lines_of(group, TEST, "steps")
+    assert (both.x.tolist(), both.y.value.tolist()) == ([0, 100, 200], [0, 5, 3])
+    assert (longer.x.tolist(), longer.y.value.tolist()) == ([200, 300, 400], [3, 3, 8])
+    assert (longer.y.low, failed.kind, failed.y.value.tolist()) == (None, "unfinished", [0, 1000])
+    assert lines_of(group, TEST, "time")[0].x.tolist() == [0, 2, 4]
+    for name in ("a.html", "a.png"):
+        write_report([Path("runs")], Path(name))
+
+
+def test_a_method_with_a_preset_for_each_env_is_one_method_across_envs():
+    for seed in range(2):
+        make_run(f"runs/a{seed}", [0, 10], env="A", seed=seed, untyped={"lr": 1})
+        make_run(f"runs/b{seed}", [-8, -4], env="B", seed=seed, untyped={"lr": 2})
+        make_run(f"runs/c{seed}", [0, 5], env="A", seed=seed, policy="dqn")
+        make_run(f"runs/d{seed}", [-8, 0], env="B", seed=seed, policy="dqn")
+    make_run("runs/e", [0, 1], env="A", policy="sac")
+    assert labels() == {"A": ["dqn", "ppo", "sac"], "B": ["dqn", "ppo"]}
+    comparison = Comparison(study())
+    assert comparison.scales == {"A": (0, 10), "B": (-8, 0)}
+    assert {name: each.value for name, each in comparison.means.items()} == {
+        "dqn": 0.75,
+        "ppo": 0.75,
+    }
+    assert [each.value for each in comparison.improvements.values()] == [0.5]
+    assert comparison.notes == ["Left out, for want of results on every env: sac."]
+
+
+def test_each_dataset_is_a_task_of_its_own():
+    for name in ("expert", "medium"):
+        make_run(f"runs/{name}", [0, 1], policy="bc", sections={"dataset": f"/data/{name}.hdf5"})
+    assert list(labels()) == ["Maze-v0 dataset=expert.hdf5", "Maze-v0 dataset=medium.hdf5"]
+    assert study().tasks[0].x_title("steps") == "gradient steps"
+
+
+KEYS = st.sampled_from(["policy.a", "policy.b", "policy.c", "trainer.a", "wrapper.w.a", "env.a"])
+
+
+@settings(max_examples=100)
+@given(st.lists(st.tuples(st.dictionaries(KEYS, st.sampled_from("12")), st.sets(KEYS)), min_size=1))
+def test_different_settings_never_share_a_row_or_a_name(cases):
+    runs = [
+        Run("", "ppo on E", "finished", 0, {"env.id": "E", **own}, list(typed), None, {})
+        for own, typed in cases
+    ]
+    names = [(task.name, g.label) for task in Study(Found(runs)).tasks for g in task.groups]
+    assert len(names) == len(set(names)) == len({frozenset(own.items()) for own, _ in cases})
+
+
+def test_names_stay_text_in_every_file():
+    make_run("runs/a", [0, 2], policy="=1+1", env="@SUM(A1)")
+    make_run("runs/b", [0, -1], policy="_<b>|$\\x$", env="@SUM(A1)")
+    first, second = rows()
+    assert (first["env"], first["method"], second["final_return"]) == ("'@SUM(A1)", "'=1+1", "-1.0")
+    main(["runs", *(f"--output=out/a.{kind}" for kind in ("md", "svg", "png", "pdf"))])
+    assert (
+        r"| @SUM(A1) | \_\<b\>\|\$\\x\$ | 1 | 100 | -1.00 | 0.0 |" in Path("out/a.md").read_text()
+    )
+    assert ElementTree.parse("out/a.svg").getroot().tag.endswith("svg")
+    assert "$\\x$ (1 seed)" in Path("out/a.svg").read_text()
+    assert Path("out/a.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("out/a.pdf").read_bytes().startswith(b"%PDF")
+    main(["runs", *(f"--output={file}" for file in [*Path("out").iterdir(), "table.csv"])])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "Name runs"),
+        ("empty", "empty holds no runs"),
+        ("nowhere", "does not exist"),
+        ("broken", "no runs to report on. broken cannot be read"),
+        ("runs --output a.docx", "ends in .csv, .html"),
+        ("runs --output mine.md", "exists, and is not a report"),
+        ("runs --metric loss/none", "No run has logged loss/none"),
+        ("--experiment runner", "no MLflow store"),
+    ],
+)
+def test_a_mistake_gets_a_message(words, message):
+    make_run("runs/a", [0, 1])
+    (make_run("broken", [0, 1]) / "run.json").write_text("[")
+    Path("empty").mkdir()
+    Path("mine.md").write_text("my notes")
+    with pytest.raises(UsageError, match=message):
+        main(words.split())
+    assert Path("mine.md").read_text() == "my notes"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "These tests need Chromium on the PATH."
+    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=flags, chromium_sandbox=os.geteuid() != 0
+        )
+
+
+@pytest.fixture
+def open_report(browser):
+    """Also fails the test if the page has an error, or asks for anything but itself."""
+    page, faults, file = browser.new_page(), [], Path("report.html").absolute()
+    page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda line: line.type != "error" or faults.append(line.text))
+
+    def open_():
+        write_report([Path("runs")], file)
+        page.goto(file.as_uri())
+        return page
+
+    yield open_
+    page.close()
+    assert not faults
+
+
+def test_the_page_draws_toggles_and_needs_no_network(open_report):
+    make_study("runs", envs=2, methods=2, seeds=3, tests=5)
+    make_run("runs/<script>", [0, 1], policy=MARKUP, env="Maze-v1")
+    page = open_report()
+    expect(page.locator(".js-plotly-plot")).to_have_count(5)
+    plot = page.locator("#curves-0")
+    traces = plot.locator(".scatterlayer .trace")
+    expect(traces).to_have_count(4)  # a band and a line for each method
+    expect(plot.locator(".legendtext")).to_have_text(
+        ["ppo lr=0.002 (3 seeds)", "ppo lr=0.001 (3 seeds)"]
+    )
+    plot.locator(".legendtoggle").first.click()
+    expect(traces).to_have_count(2)
+    page.get_by_label("time").check()
+    expect(plot.locator(".xtitle")).to_have_text("seconds of training")
+    expect(traces).to_have_count(2)
+    assert plot.evaluate("plot => plot.data[1].x") == [0, 2, 4, 6, 8]
+
+    expect(page.locator("#returns")).to_contain_text(MARKUP)
+    expect(page.locator("#runs")).to_contain_text("runs/<script>")
+    expect(page.locator("#curves-1 .legendtext").last).to_contain_text("</script><script>")
+    assert (page.evaluate("window.ran"), page.locator(".legend a, td a").count()) == (None, 0)
+
+
+def test_a_page_of_500_runs_draws_only_what_can_be_read(open_report):
+    make_study("runs", envs=10, methods=25, seeds=2, tests=3)
+    page = open_report()
+    expect(page.locator("#returns tr")).to_have_count(251)
+    expect(page.locator("#curves-0 .scatterlayer .trace")).to_have_count(20)
+    expect(page.locator("#curves-0 .legendtext")).to_have_count(25)
+    expect(page.locator("#profiles .trace")).to_have_count(0)
+    page.locator("#profiles").scroll_into_view_if_needed()
+    expect(page.locator("#profiles .scatterlayer .trace")).to_have_count(20, timeout=60_000)
