@@ -1,7 +1,7 @@
 """Gymnasium spaces as NumPy record types, so that one array holds any observation."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from gymnasium import spaces
@@ -13,13 +13,18 @@ Space: TypeAlias = spaces.Space[Any]
 Array: TypeAlias = NDArray[Any]
 
 MASK = "action_mask"
+UNMASKED = "unmasked"  # the env's own observation, beside a mask that came in its info
 ITEMS, PRESENT = "sequence_items", "sequence_present"  # the parts of a padded Sequence
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def children(space: Space) -> dict[str, Space] | None:
     """The parts of a Dict (sorted, so that key order never matters) or Tuple; None for a leaf."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and not len(space):
+        raise UsageError(f"The space {space} is empty. Add a wrapper that leaves it out.")
     if isinstance(space, spaces.Dict):
+        if not all(isinstance(key, str) and key for key in space):
+            raise UsageError(f"The keys of {space} must be text. wrapper=[flatten] drops them.")
         return {key: space[key] for key in sorted(space.spaces)}
     if isinstance(space, spaces.Tuple):
         return {str(index): part for index, part in enumerate(space.spaces)}
@@ -27,7 +32,8 @@ def children(space: Space) -> dict[str, Space] | None:
         return None
     raise UsageError(
         f"The space {space} is not supported. Add a wrapper that turns it into Box, Discrete, "
-        "MultiDiscrete, MultiBinary, or a Dict or Tuple of these."
+        "MultiDiscrete, MultiBinary, or a Dict, Tuple or Sequence of these."
+        + (" wrapper=[flatten] does." if space.is_np_flattenable else "")
     )
 
 
@@ -70,18 +76,22 @@ def pack(space: Space, value: Any) -> Array:
     """One value as an array of one record. Unlike an assignment, it refuses to broadcast."""
     record = np.zeros(1, record_type(space))
     for path, leaf in leaves(space):
-        part, inside = value, space
-        for key in path:
-            index: Any = int(key) if isinstance(inside, spaces.Tuple) else key
-            try:
-                part, inside = part[index], inside[index]  # type: ignore[index]
-            except (KeyError, IndexError, TypeError):
-                raise ValueError(f"it has no entry {'/'.join(path)}") from None
+        part = _entry(space, value, path)
         if np.shape(part) != leaf.shape:
             name = "/".join(path) or "it"
             raise ValueError(f"{name} has the shape {np.shape(part)}, not {leaf.shape}")
         pick(record, path)[0] = part
     return record
+
+
+def _entry(space: Space, value: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        index: Any = int(key) if isinstance(space, spaces.Tuple) else key
+        try:
+            value, space = value[index], space[index]  # type: ignore[index]
+        except (KeyError, IndexError, TypeError):
+            raise ValueError(f"it has no entry {'/'.join(path)}") from None
+    return value
 
 
 def as_value(space: Space, record: Array) -> Any:
@@ -105,6 +115,70 @@ def is_image(space: Space) -> bool:
 
 def has_mask(space: Space) -> bool:
     return isinstance(space, spaces.Dict) and MASK in space.spaces
+
+
+def choice_count(space: Space) -> int:
+    """The length of an action mask: the options of every dimension. 0 where it is not discrete."""
+    if isinstance(space, spaces.MultiBinary):
+        return 2 * int(np.prod(space.shape))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return int(np.sum(space.n if isinstance(space, spaces.Discrete) else space.nvec))
+    return 0
+
+
+def with_mask(action_space: Space, obs: Any, info: Mapping[str, Any]) -> dict[str, Any]:
+    """An observation and the mask in its info, in the forms of Gymnasium's `sample` or in a row."""
+    count, given = choice_count(action_space), info.get(MASK)
+    mask = np.ones(count) if given is None else _in_a_row(given)
+    if isinstance(action_space, spaces.MultiBinary) and 2 * len(mask) == count:
+        mask = np.stack([mask != 1, mask != 0], -1).ravel()  # 0 and 1 force a bit, and 2 frees it
+    if len(mask) != count:
+        raise ValueError(f"{MASK} has {len(mask)} flags, and {action_space} needs {count}")
+    return {UNMASKED: obs, MASK: (mask != 0).astype(np.int8)}
+
+
+def _in_a_row(mask: Any) -> Array:
+    nested = isinstance(mask, tuple | list) and mask
+    return np.concatenate([_in_a_row(part) for part in mask]) if nested else np.ravel(mask)
+
+
+def is_padded(space: Space) -> TypeGuard[spaces.Dict]:
+    return isinstance(space, spaces.Dict) and set(space) == {ITEMS, PRESENT}
+
+
+def padded(space: Space, value: Any) -> Any:
+    """The value with each Sequence in it padded, as `space` has it."""
+    if is_padded(space):
+        done = isinstance(value, Mapping) and ITEMS in value
+        return value if done else _pad(space, value)
+    if isinstance(space, spaces.Dict) and isinstance(value, Mapping):
+        return {key: padded(space[key], value[key]) for key in space if key in value}
+    if isinstance(space, spaces.Tuple) and isinstance(value, tuple | list):
+        return tuple(map(padded, space, value))
+    return value
+
+
+def _pad(space: spaces.Dict, sequence: Any) -> dict[str, Any]:
+    items, (room,) = space[ITEMS], space[PRESENT].shape or ()
+    record, count = np.zeros(1, record_type(items)), 0
+    # With stack=True a Sequence is one value of arrays, and otherwise a tuple of values.
+    stacked = isinstance(sequence, np.ndarray | Mapping) or (
+        isinstance(items, spaces.Tuple) and not all(isinstance(x, tuple | list) for x in sequence)
+    )
+    for path, leaf in leaves(items):
+        column = (
+            _entry(items, sequence, path)
+            if stacked
+            else [_entry(items, item, path) for item in sequence]
+        )
+        if (count := len(column)) > room:
+            raise ValueError(f"a Sequence has {count} items, and env.max_sequence_length is {room}")
+        pick(record, path)[0] = getattr(leaf, "start", 0)
+        if count:
+            if (shape := np.shape(column)[1:]) != (expected := (leaf.shape or ())[1:]):
+                raise ValueError(f"a Sequence's item has the shape {shape}, not {expected}")
+            pick(record, path)[0, :count] = column
+    return {ITEMS: as_value(items, record), PRESENT: (np.arange(room) < count).astype(np.int8)}
 
 
 def describe(space: Space) -> dict[str, Any]:

@@ -1,2 +1,3 @@
-_target_: gymnasium.wrappers.TimeLimit
+_target_: runner.envs.time_limit
 max_episode_steps: 1000
+observe_remaining: false

@@ -1,5 +1,6 @@
 """The collector: a lazy stream of steps, cut to exact counts."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
@@ -7,8 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from runner.collect.actors import Actor, FunctionActor
+from runner.collect.dispatcher import Dispatcher
+from runner.collect.shares import Shares
 from runner.collect.steps import Step, Summary, summarise
-from runner.envs.pool import Pool
+from runner.envs.pool import BlockingPool, Ended, Pool, StaggeredPool
 from runner.errors import TrainingError
 from runner.spaces import Array, float_fields
 
@@ -35,6 +38,7 @@ class Collector:
         self.envs, self.buffer, self.on_step = envs, buffer, on_step
         self.actor = actor if isinstance(actor, Actor) else FunctionActor(actor, envs.action_space)
         self.steps = 0
+        self.retired: list[int] = []  # envs that are asked for no episodes
         self._all = list(range(envs.num_envs))
         self._turn = 0  # the env that is first in line where a count does not divide
         self._unstarted = set(self._all)
@@ -46,28 +50,47 @@ class Collector:
         self._floats = list(float_fields(envs.rows))
         self._finite = _FiniteCheck(envs.rows)
         self._step = Step(self._all, self._rows, envs.infos, {})
+        self._dispatcher = None
+        if isinstance(envs, StaggeredPool):
+            self._dispatcher = Dispatcher(envs, self._unstarted, self._begin, self._choose)
+        else:
+            assert isinstance(envs, BlockingPool)
+            self._blocking = envs
+
+    @property
+    def under_way(self) -> int:
+        """Steps that the envs have been given, and that a later collect will count."""
+        return self._dispatcher.under_way if self._dispatcher else 0
 
     def take_steps(self, count: int) -> Iterator[Step]:
         """Exactly `count` env steps, drawn as they are asked for. Open episodes carry on."""
         return map(_copied, self._take_steps(count))
 
     def take_episodes(self, count: int) -> Iterator[Step]:
-        """The steps of exactly `count` episodes, drawn as they are asked for."""
+        """The steps of exactly `count` episodes, or of all that finite test envs have left."""
         return map(_copied, self._take_episodes(count))
 
-    def collect(self, *, steps: int | None = None, episodes: int | None = None) -> Summary:
+    def collect(
+        self, *, steps: int | None = None, episodes: int | None = None, ahead: int = 0
+    ) -> Summary:
+        """Envs that need not wait for each other may begin `ahead` steps of later collects."""
         if steps is not None and episodes is None:
-            return summarise(self._take_steps(steps))
+            return summarise(self._take_steps(steps, ahead))
         if episodes is not None and steps is None:
             return summarise(self._take_episodes(episodes))
         raise ValueError("give either steps or episodes")
 
     def reset(self, *, clear_buffer: bool = False) -> None:
         """Abandon the open episodes. In the buffer they end as truncated."""
-        self._abandon(self._all)
+        self._abandon_all()
         self._turn = 0
         if clear_buffer and self.buffer is not None:
             self.buffer.clear()
+
+    def _abandon_all(self) -> None:
+        if self._dispatcher:
+            self._dispatcher.abandon()
+        self._abandon(self._all)
 
     def _abandon(self, env_ids: Sequence[int]) -> None:
         if self.buffer is not None:
@@ -79,7 +102,13 @@ class Collector:
         first, self._turn = self._turn, (self._turn + count) % len(self._all)
         return sorted((first + k) % len(self._all) for k in range(count))
 
-    def _take_steps(self, count: int) -> Iterator[Step]:
+    def _take_steps(self, count: int, ahead: int = 0) -> Iterator[Step]:
+        if self._dispatcher:
+            yield from itertools.starmap(
+                self._pass_on, self._dispatcher.steps(_whole(count), ahead)
+            )
+            _refuse(self._dispatcher.exhausted)
+            return
         rounds, rest = divmod(_whole(count), len(self._all))
         for _ in range(rounds):
             yield self._advance(self._all)
@@ -87,25 +116,45 @@ class Collector:
             yield self._advance(self._next_in_line(rest))
 
     def _take_episodes(self, count: int) -> Iterator[Step]:
-        # The shares are fixed first. Taking whichever episodes end first would favour short ones.
-        share, rest = divmod(_whole(count), len(self._all))
-        owed = [share] * len(self._all)
-        for env_id in self._next_in_line(rest):
-            owed[env_id] += 1
-        while active := [env_id for env_id in self._all if owed[env_id]]:
-            step = self._advance(active)
-            for env_id in step.episodes:
-                owed[env_id] -= 1
+        each, rest = divmod(_whole(count), len(self._all))
+        shares = Shares(len(self._all), each, self._next_in_line(rest))
+        shares.release(self.retired)
+        for step in self._steps_owed(shares):
+            shares.pay(step.episodes)
             yield step
 
+    def _steps_owed(self, shares: Shares) -> Iterator[Step]:
+        if dispatcher := self._dispatcher:
+            # In lockstep, an env that owes nothing cannot be held still, so none is left open.
+            if dispatcher.lockstep:
+                self._abandon_all()
+            shares.release(dispatcher.exhausted)
+            yield from itertools.starmap(self._pass_on, dispatcher.episodes(shares))
+            if dispatcher.lockstep:
+                self._abandon_all()
+            return
+        while owing := shares.owing():
+            if self._unstarted and (exhausted := self._start(owing)):
+                shares.release(exhausted)
+            else:
+                yield self._advance(owing)
+
     def _advance(self, env_ids: list[int]) -> Step:
-        """Returns the one Step object, which the next call overwrites."""
         if self._unstarted:
-            self._start([env_id for env_id in env_ids if env_id in self._unstarted])
+            _refuse(self._start(env_ids))
         stored, actions = self.actor.act(self._obs, env_ids)
         self._before[...] = self._obs
         self._action[...] = stored
-        ended = self.envs.step(env_ids, actions)
+        return self._pass_on(env_ids, self._blocking.step(env_ids, actions))
+
+    def _choose(self, env_ids: list[int]) -> Array:
+        """Leaves the other envs' rows alone, which may hold steps that are under way."""
+        stored, actions = self.actor.act(self._obs, env_ids)
+        self._before[env_ids], self._action[env_ids] = self._obs[env_ids], stored[env_ids]
+        return actions
+
+    def _pass_on(self, env_ids: list[int], ended: Ended) -> Step:
+        """Returns the one Step object, which the next call overwrites."""
         if not self._finite():
             self._report_non_finite(env_ids)
         self.steps += len(env_ids)
@@ -126,9 +175,15 @@ class Collector:
             self._obs[env_ids] = step.rows["next_obs"]
         return step
 
-    def _start(self, env_ids: list[int]) -> None:
+    def _start(self, env_ids: list[int]) -> list[int]:
+        """Returns those that have run out of episodes."""
         # Resets wait until a step is asked for, so that no episode is begun in vain.
-        self.envs.reset(env_ids)
+        fresh = [env_id for env_id in env_ids if env_id in self._unstarted]
+        exhausted = self._blocking.reset(fresh)
+        self._begin([env_id for env_id in fresh if env_id not in exhausted])
+        return exhausted
+
+    def _begin(self, env_ids: list[int]) -> None:
         self.actor.begin_episodes(env_ids)
         for env_id in env_ids:
             self._obs[env_id] = self._after[env_id]
@@ -146,6 +201,7 @@ class Collector:
 
     def state_dict(self) -> dict[str, Any]:
         return {
+            "under_way": self._dispatcher and self._dispatcher.state_dict(),  # first: it waits
             "envs": self.envs.state_dict(),
             "obs": self._obs,
             "steps": self.steps,
@@ -157,8 +213,11 @@ class Collector:
         """Returns the envs that could not be restored, whose episodes now end as truncated."""
         self._obs[...] = state["obs"]
         self.steps, self._turn = state["steps"], state["turn"]
-        self._unstarted = set(state["unstarted"])
+        self._unstarted.intersection_update(state["unstarted"])
+        self._unstarted.update(state["unstarted"])
         lost = self.envs.load_state_dict(state["envs"])
+        if self._dispatcher:
+            self._dispatcher.load_state_dict(state["under_way"], lost)
         self._abandon(lost)
         return lost
 
@@ -179,6 +238,11 @@ class _FiniteCheck:
     def __call__(self) -> bool:
         floats = self._words[self._places]
         return math.isfinite(np.vdot(floats, floats))
+
+
+def _refuse(exhausted: list[int]) -> None:
+    if exhausted:
+        raise TrainingError(f"Env {exhausted[0]} has run out of episodes.")
 
 
 def _whole(count: int) -> int:

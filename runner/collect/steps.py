@@ -73,6 +73,13 @@ class Summary:
         return {key: float(np.mean(found)) for key, found in values.items()}
 
 
+def extra_metrics(summary: Summary, prefix: str) -> dict[str, float]:
+    """What the envs' infos add to the returns and lengths."""
+    metrics = {f"{prefix}/info/{key}": mean for key, mean in summary.info_means.items()}
+    rate = summary.success_rate
+    return metrics if rate is None else metrics | {f"{prefix}/success_rate": rate}
+
+
 def summarise(steps: Iterable[Step]) -> Summary:
     summary = Summary()
     for step in steps:

@@ -1,12 +1,21 @@
 """Building a config's envs."""
 
+import functools
 import logging
 from typing import Any
 
+import gymnasium as gym
+
 from runner.config.targets import nested, prepare
-from runner.envs.factory import EnvFactory, Wrapping
+from runner.envs.factory import EnvFactory
+from runner.envs.layers import Wrapping
+from runner.envs.native import NativePool
 from runner.envs.pool import Pool
+from runner.envs.rewards import RewardMetric
+from runner.envs.vectors import make_vector
+from runner.errors import UsageError
 from runner.settings import check_value
+from runner.spaces import MASK, choice_count, has_mask
 
 log = logging.getLogger(__name__)
 
@@ -21,15 +30,58 @@ def env_factory(config: dict[str, Any]) -> EnvFactory:
         for name, section in config["wrapper"].items()
     )
     env = config["env"]
-    kwargs = nested(env["kwargs"], "env.kwargs")
-    return EnvFactory(wrappers, env["id"], kwargs, env["max_episode_steps"])
+    return EnvFactory(
+        wrappers,
+        env["id"],
+        nested(env["kwargs"], "env.kwargs"),
+        env["max_episode_steps"],
+        mask_in_info=env["action_mask"] is True,
+        max_sequence_length=env["max_sequence_length"],
+        reward_metric=_reward_metric(config["trainer"].get("reward_metric")),
+        spec=gym.registry.get(env["id"]),
+    )
+
+
+def _reward_metric(value: Any) -> RewardMetric | None:
+    key = "trainer.reward_metric"
+    built = nested(value, key)
+    try:
+        metric: RewardMetric | None = check_value(RewardMetric | None, built, key)
+    except UsageError:
+        raise UsageError(
+            f"{key}={value}: it should be sum, mean, min, max, an index, a list of weights, or a "
+            "function as {_target_: MODULE.NAME, _partial_: true}."
+        ) from None
+    return metric
+
+
+def _pool(config: dict[str, Any], seed: int, most: int | None) -> Pool:
+    """For training if `most` is None."""
+    make_pool: Any = prepare(config["collector"], "collector", supplied=3)
+    factory, training = env_factory(config), most is None
+    make_env: Any = factory.for_training if training else factory.for_tests
+    if isinstance(make_pool.func, type) and issubclass(make_pool.func, NativePool):
+        make_env = functools.partial(make_vector, factory, training=training)
+    count = make_pool.keywords["num_envs"]
+    restore = training and config["env"]["restore"]
+    pool: Pool = make_pool(make_env, seed, restore, num_envs=min(most or count, count))
+    if config["env"]["action_mask"] != "auto":
+        return pool
+    try:
+        unmasked = choice_count(pool.action_space) and not has_mask(pool.observation_space)
+        config["env"]["action_mask"] = bool(unmasked and MASK in pool.first_info())
+    except BaseException:
+        pool.close()
+        raise
+    if not config["env"]["action_mask"]:
+        return pool
+    pool.close()
+    return _pool(config, seed, most)
 
 
 def envs_for_training(config: dict[str, Any]) -> Pool:
-    make_pool = prepare(config["collector"], "collector", supplied=3)
-    pool: Pool = make_pool(
-        env_factory(config).for_training, config["seed"], config["env"]["restore"]
-    )
+    """Writes into `config` what `auto` came to, for the action mask."""
+    pool = _pool(config, config["seed"], None)
     limits = pool.time_limits
     if limits and limits[0] > limits[-1]:
         log.warning(
@@ -41,7 +93,4 @@ def envs_for_training(config: dict[str, Any]) -> Pool:
 
 def envs_for_tests(config: dict[str, Any], most: int, seed: int = 0) -> Pool:
     """As many as there are training envs, but no more than `most`."""
-    make_pool = prepare(config["collector"], "collector", supplied=3)
-    count = min(most, make_pool.keywords["num_envs"])
-    pool: Pool = make_pool(env_factory(config).for_tests, seed, False, num_envs=count)
-    return pool
+    return _pool(config, seed, most)

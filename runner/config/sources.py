@@ -61,7 +61,10 @@ class FolderSource(ConfigSource):
         return "runner"
 
     def _file(self, config_path: str) -> Path:
-        return Path(self.path, config_path.removesuffix(".yaml") + ".yaml")
+        group, _, name = config_path.removesuffix(".yaml").partition("/")
+        if group == "preset" and family_of(name.partition("/")[2]):
+            name = preset_for(name) or name
+        return Path(self.path, f"{group}/{name}".rstrip("/") + ".yaml")
 
     def load_config(self, config_path: str) -> ConfigResult:
         file = self._file(config_path)
@@ -126,6 +129,8 @@ class EnvIdSource(ConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         group, _, name = config_path.removesuffix(".yaml").partition("/")
         config = OmegaConf.create({"id": name} if group == "env" and name != UNSET else {})
+        if family := family_of(name):
+            config.defaults = [f"/env/family/{family}", "_self_"]
         return ConfigResult(self.provider, self.full_path(), config, {"package": None})
 
     def available(self) -> bool:
@@ -149,7 +154,7 @@ class SearchPath(SearchPathPlugin):
 
 
 def _as_folder_name(text: Any) -> str:
-    return re.sub(r"[^\w.-]|^\.", "-", str(text))[:100]
+    return re.sub(r"[^\w.-]|^\.", "-", "data" if text is None else str(text))[:100]
 
 
 def register() -> None:

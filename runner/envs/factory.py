@@ -1,52 +1,24 @@
 """Builds one env with its wrappers, for training or for tests."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, SupportsFloat, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 
+import runner.envs.chain  # noqa: F401  (registers its id)
+from runner.envs.layers import Env, Meter, Wrapping
+from runner.envs.masks import MaskFromInfo, MaskToInfo, check_mask
+from runner.envs.rewards import ReduceReward, RewardMetric
+from runner.envs.sequences import PadSequences, has_sequence
 from runner.errors import UsageError, import_extra, install_hint
+from runner.spaces import MASK, choice_count, has_mask
 
-Env: TypeAlias = gym.Env[Any, Any]
-
-
-def layers(env: Env) -> Iterator[Env]:
-    """The wrappers from the outside in, and last the env itself."""
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from layers(env.env)
-
-
-def time_limits(env: Env) -> list[int]:
-    return [w._max_episode_steps for w in layers(env) if isinstance(w, gym.wrappers.TimeLimit)]
-
-
-class Meter(gym.Wrapper[Any, Any, Any, Any]):
-    """Counts an episode beneath the `train_only` wrappers, which change what the learner sees."""
-
-    def __init__(self, env: Env) -> None:
-        super().__init__(env)
-        self.total, self.length, self.done = 0.0, 0, False
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self.total, self.length, self.done = 0.0, 0, False
-        return self.env.reset(**kwargs)
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        outcome = self.env.step(action)
-        self.total += float(outcome[1])
-        self.length += 1
-        self.done = bool(outcome[2] or outcome[3])
-        return outcome
-
-
-@dataclass(frozen=True)
-class Wrapping:
-    name: str
-    wrap: Callable[[Env], Env]
-    train_only: bool = False
+ENVPOOL = "envpool:"
+# The start of an id, the module that registers it, and the extra that brings the module.
+_PLUGINS = (("ALE/", "ale_py", "atari"), ("Vizdoom", "vizdoom.gymnasium_wrapper", "vizdoom"))
 
 
 @dataclass(frozen=True)
@@ -55,16 +27,46 @@ class EnvFactory:
     id: str
     kwargs: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
+    mask_in_info: bool = False
+    max_sequence_length: int = 0
+    reward_metric: RewardMetric | None = None
+    # A worker process has not run the script that registered the id.
+    spec: gym.envs.registration.EnvSpec | None = None
 
     def for_tests(self) -> Env:
-        return self._wrap(self._make(), [w for w in self.wrappers if not w.train_only])
+        return self._build([w for w in self.wrappers if not w.train_only])
 
     def for_training(self) -> Env:
-        return self._wrap(self._make(), list(self.wrappers))
+        return self._build(list(self.wrappers))
 
-    def _make(self) -> Env:
+    def _build(self, wrappers: list[Wrapping]) -> Env:
+        if self.id.startswith(ENVPOOL):
+            raise UsageError(f"env={self.id} only comes in batches. Add collector=native.")
+        with self.explained() as name:
+            # The checker costs time on every step, and the pool checks what training relies on.
+            env = gym.make(name, self.max_episode_steps, disable_env_checker=True, **self.kwargs)
+        if self.reward_metric is not None:
+            env = ReduceReward(env, self.reward_metric)
+        if has_sequence(env.observation_space):
+            env = PadSequences(env, self.max_sequence_length)
+        space: Any = env.observation_space
+        carried = wrappers and has_mask(space) and choice_count(env.action_space)
+        env = _wrap(MaskToInfo(env) if carried else env, wrappers)
+        outer: Any = env.observation_space
+        count = choice_count(env.action_space)
+        intact = has_mask(outer) and outer[MASK].shape == (count,)
+        if (carried or self.mask_in_info) and not intact:
+            env = MaskFromInfo(env)
+        check_mask(env)
+        return env
+
+    @contextmanager
+    def explained(self) -> Iterator[str]:
+        """Gives the id, now registered, and puts a failure to make it in the user's terms."""
         module, _, name = self.id.rpartition(":")
-        if module:
+        if self.id.startswith(ENVPOOL):
+            import_extra("envpool", "envpool", f"env={self.id}")
+        elif module:
             try:
                 importlib.import_module(module)
             except ImportError as error:
@@ -72,11 +74,13 @@ class EnvFactory:
                     f"env={self.id}: {module} cannot be imported ({error}). "
                     "Run the command in the folder that holds it, or install it."
                 ) from error
-        if name.startswith("ALE/"):
-            import_extra("ale_py", "atari", f"env={name}")
+        for start, plugin, extra in _PLUGINS:
+            if name.startswith(start):
+                import_extra(plugin, extra, f"env={name}")
+        if self.spec is not None:
+            gym.registry.setdefault(name, self.spec)
         try:
-            # The checker costs time on every step, and the pool checks what training relies on.
-            return gym.make(name, self.max_episode_steps, disable_env_checker=True, **self.kwargs)
+            yield name
         except gym.error.DependencyNotInstalled as error:
             extra = "box2d" if "box2d" in str(error).lower() else "mujoco"
             cure = install_hint(extra) if extra in str(error).lower() else str(error)
@@ -86,25 +90,28 @@ class EnvFactory:
                 f"env={self.id}: {error} Give a Gymnasium id, or MODULE:ID for an env of your own."
             ) from error
         except TypeError as error:
-            if not self.kwargs:
+            if not self.kwargs and not self.max_episode_steps:
                 raise
             cause = str(error).partition(" was raised from")[0]
             raise UsageError(f"env.kwargs do not fit {self.id}: {cause}") from error
 
-    @staticmethod
-    def _wrap(env: Env, wrappers: list[Wrapping]) -> Env:
-        metered = None
-        for wrapper in wrappers:
-            if wrapper.train_only and metered is None:
-                env, metered = Meter(env), wrapper
-            try:
-                env = wrapper.wrap(env)
-            except (TypeError, ValueError, AssertionError, gym.error.Error) as error:
-                raise UsageError(f"wrapper.{wrapper.name} does not fit: {error!r}") from error
-            if metered and not wrapper.train_only and isinstance(env, gym.RewardWrapper):
-                raise UsageError(
-                    f"wrapper.{wrapper.name} changes rewards outside the train_only wrapper "
-                    f"{metered.name}, so training and test returns would differ in scale. "
-                    "List it earlier, or mark it train_only too."
-                )
-        return env
+
+def _wrap(env: Env, wrappers: list[Wrapping]) -> Env:
+    metered = None
+    for wrapper in wrappers:
+        if wrapper.train_only and metered is None:
+            env, metered = Meter(env), wrapper
+        try:
+            env = wrapper.wrap(env)
+        except gym.error.DependencyNotInstalled as error:
+            cure = install_hint("atari") if "opencv" in str(error) else str(error)
+            raise UsageError(f"wrapper.{wrapper.name} needs a missing package. {cure}") from error
+        except (TypeError, ValueError, AssertionError, AttributeError, gym.error.Error) as error:
+            raise UsageError(f"wrapper.{wrapper.name} does not fit: {error!r}") from error
+        if metered and not wrapper.train_only and isinstance(env, gym.RewardWrapper):
+            raise UsageError(
+                f"wrapper.{wrapper.name} changes rewards outside the train_only wrapper "
+                f"{metered.name}, so training and test returns would differ in scale. "
+                "List it earlier, or mark it train_only too."
+            )
+    return env

@@ -1,31 +1,37 @@
 """One env, with the account of its episode and what it takes to restore it."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from runner.envs.episode import Episode, account
-from runner.envs.factory import Env, Meter, layers
+from runner.envs.layers import Env, Meter, layers
+from runner.envs.rewards import NO_METRIC
 from runner.envs.snapshot import Snapshots, has_own_state
 from runner.errors import TrainingError
 from runner.spaces import as_value, pack
 from runner.streams import Stream, spawn_seed
 
 
+class ExhaustedError(Exception):
+    """The env has no further episode."""
+
+
 class Slot:
     """After a step that ends an episode, `episode` holds its account; otherwise it is None."""
 
-    def __init__(self, env: Env, seed: int, *, restore: bool) -> None:
-        self.env = env
+    def __init__(
+        self, make_env: Callable[[], Env], seed: int, shard: tuple[int, int], *, restore: bool
+    ) -> None:
+        self._make_env, self._shard, self._restore = make_env, shard, restore
+        self._open()
+        self.one_pass = False  # otherwise an env that runs out of episodes starts over
         self.episode: Episode | None = None
         self.max_steps: int | None = None
         self._seed = seed
-        self._meter = next((layer for layer in layers(env) if isinstance(layer, Meter)), None)
-        self._direct = has_own_state(env.unwrapped)
-        spec = env.unwrapped.spec
-        self._replays = restore and not self._direct and not (spec and spec.nondeterministic)
-        self._snapshots = Snapshots(env, whole=self._direct)
         self._started = False
         self._obs: Any = None
         self._info: dict[str, Any] = {}
@@ -35,13 +41,43 @@ class Slot:
         self._origin: dict[str, Any] | None = None
         self._actions: list[Any] = []
 
+    def _open(self) -> None:
+        env = self.env = self._make_env()
+        self._exhausted = False
+        self._meter = next((layer for layer in layers(env) if isinstance(layer, Meter)), None)
+        self._direct = has_own_state(env.unwrapped)
+        spec = env.unwrapped.spec
+        repeatable = not (spec and spec.nondeterministic)
+        self._replays = self._restore and repeatable and not self._direct
+        self._snapshots = Snapshots(env, whole=self._direct)
+        self.sharded = callable(shard := getattr(env.unwrapped, "shard", None))
+        if callable(shard):
+            shard(*self._shard)
+
     def restart(self, seed: int) -> None:
         """The next reset will be a seeded one."""
+        if self._exhausted:
+            self.env.close()
+            self._open()
         self._seed, self._started, self._reset_early = seed, False, False
 
+    def peek(self) -> dict[str, Any]:
+        """The first reset's info. That reset stands, unless the env may not wait for its step."""
+        _, info = self.reset()
+        self._reset_early = self._started = self._replays or self._direct
+        return info
+
     def reset(self) -> tuple[Any, dict[str, Any]]:
-        if not self._reset_early:
-            self._reset()
+        try:
+            if not self._reset_early:
+                self._reset()
+        except ExhaustedError:
+            if self.one_pass:
+                raise
+            if not self._started:
+                raise TrainingError("The env has run out of episodes before its first.") from None
+            self.restart(spawn_seed(self._seed, Stream.ENVS))
+            return self.reset()
         self._reset_early = False
         return self._obs, self._info
 
@@ -49,7 +85,14 @@ class Slot:
         """False if a wrapper kept the reset from the env, as after the loss of a life."""
         origin = self._snapshots.take() if self._replays and self._started else None
         length = self._meter.length if self._meter else 0
-        self._obs, self._info = self.env.reset(seed=None if self._started else self._seed)
+        try:
+            outcome = self.env.reset(seed=None if self._started else self._seed)
+        except StopIteration:
+            self._exhausted = True
+            raise ExhaustedError from None
+        if not (self._started or (isinstance(outcome, tuple) and isinstance(outcome[-1], dict))):
+            raise TrainingError("The env's reset must return an observation and an info dict.")
+        self._obs, self._info = outcome
         if self._started and self._meter and not self.episode and self._meter.length >= length > 0:
             return False
         if not self._started:
@@ -69,8 +112,14 @@ class Slot:
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._replays:
             self._actions.append(action if type(action) is int else action.copy())
-        obs, raw_reward, terminated, truncated, info = self.env.step(action)
-        reward = float(raw_reward)
+        try:
+            obs, raw_reward, terminated, truncated, info = self.env.step(action)
+            reward = float(raw_reward)
+        except TypeError as error:
+            # A wrapper may be the first to meet a vector.
+            if not any(words in str(error) for words in ("Python scalars", "float() argument")):
+                raise
+            raise TrainingError(f"The env's step failed: {error}. {NO_METRIC}") from error
         self._obs = obs
         self._total += reward
         self._length += 1
@@ -89,8 +138,11 @@ class Slot:
         episode = account(meter.total, meter.length, info)
         # Where a wrapper ended it, only the reset shows whether the env's episode goes on.
         self._reset_early = not meter.done
-        if meter.done or self._reset():
-            self.episode = episode
+        try:
+            if meter.done or self._reset():
+                self.episode = episode
+        except ExhaustedError:
+            self.episode, self._reset_early = episode, False
 
     def state_dict(self) -> dict[str, Any]:
         if not self._started:
@@ -128,14 +180,17 @@ class Slot:
         return True
 
     def _replay(self, state: dict[str, Any]) -> bool:
-        self._reset()  # seeded, for whatever the env builds from its seed once
-        if state["snapshot"] is not None:
-            self._snapshots.restore(state["snapshot"])
-            self.episode = Episode(0, 0)
-            self._reset()
+        try:
+            self._reset()  # seeded, for whatever the env builds from its seed once
+            if state["snapshot"] is not None:
+                self._snapshots.restore(state["snapshot"])
+                self.episode = Episode(0, 0)
+                self._reset()
+        except ExhaustedError:
+            return False
         actions = state["actions"]
         self.episode = None
-        for action in actions.tolist() if actions.ndim == 1 and actions.dtype == int else actions:
+        for action in actions.tolist() if isinstance(self.env.action_space, Discrete) else actions:
             if self.episode:
                 return False
             self.step(action)

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from runner.envs.factory import Env, layers
+from runner.envs.layers import Env, layers
 
 # A reset clears all that these hold, so the snapshot before each reset can skip them.
 _FORGETFUL = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing)
@@ -26,10 +26,15 @@ class Snapshots:
         *wrappers, _ = layers(env)
         kept = [layer for layer in wrappers if whole or type(layer) not in _FORGETFUL]
         self._layers = [*kept, self._base] if whole else kept
+        # ALE draws its sticky actions from a generator inside the emulator.
+        self._emulator: Any = getattr(self._base, "ale", None)
 
     def take(self) -> dict[str, Any]:
         generator = self._base.np_random.bit_generator.state
-        return {"generator": generator, "layers": [_state_of(layer) for layer in self._layers]}
+        snapshot = {"generator": generator, "layers": [_state_of(layer) for layer in self._layers]}
+        if self._emulator is not None:
+            snapshot["emulator"] = self._emulator.cloneState(include_rng=True).__getstate__()
+        return snapshot
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         for layer, state in zip(self._layers, copy.deepcopy(snapshot["layers"]), strict=True):
@@ -45,6 +50,11 @@ class Snapshots:
                 else:
                     vars(layer)[name] = value
         self._base.np_random.bit_generator.state = snapshot["generator"]
+        if self._emulator is not None:
+            kind: Any = type(self._emulator.cloneState())
+            saved = kind.__new__(kind)
+            saved.__setstate__(snapshot["emulator"])
+            self._emulator.restoreState(saved)
 
 
 def _state_of(layer: Env) -> Any:

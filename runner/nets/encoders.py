@@ -1,5 +1,7 @@
 """From a batch of observations to a batch of feature vectors."""
 
+import math
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,10 +10,17 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from runner.engine.mirror import Mirror
-from runner.spaces import Space, leaves, pick, record_type
+from runner.spaces import ITEMS, PRESENT, Space, children, is_padded, leaves, pick, record_type
 
 # A tensor, or for Dict and Tuple spaces nested dicts of tensors. The first dimension is the batch.
 Obs: TypeAlias = Any
+
+# Filters, kernel and stride. The first is from Mnih et al., 2015, and needs 36 pixels a side.
+_LARGE_CONVS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_MEDIUM_CONVS = ((16, 4, 2), (32, 3, 2))
+_SMALL_CONVS = ((16, 3, 1), (32, 3, 1))
+_LARGE_SIDE, _MEDIUM_SIDE, _SMALL_SIDE = 36, 16, 5
+_ITEM_FEATURES = 64
 
 
 class OneHot(nn.Module):
@@ -22,20 +31,111 @@ class OneHot(nn.Module):
 
     def __init__(self, sizes: Any, starts: Any) -> None:
         super().__init__()
-        sizes, starts = np.ravel(sizes), np.ravel(starts)
+        sizes, starts = np.ravel(sizes), np.ravel(starts).astype(np.int64)
         values = [start + np.arange(size) for start, size in zip(starts, sizes, strict=True)]
-        columns = np.repeat(np.arange(len(sizes)), sizes)
+        columns = np.repeat(np.arange(len(sizes)), sizes.astype(np.int64))
         self.register_buffer("values", torch.tensor(np.concatenate(values)), persistent=False)
         self.register_buffer("columns", torch.tensor(columns), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        repeated = x.reshape(x.shape[0], -1).gather(1, self.columns.expand(x.shape[0], -1))
+        flat = x.reshape(x.shape[0], -1).long()
+        repeated = flat.gather(1, self.columns.expand(x.shape[0], -1))
         return (repeated == self.values).float()
 
 
 class Flat(nn.Module):
+    """Bytes are brought to [0, 1], unless a normalizer has made floats of them."""
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self._most = max(1, int(getattr(space, "high", np.ones(1)).max(initial=1).clip(max=255)))
+
     def forward(self, x: Tensor) -> Tensor:
-        return x.reshape(x.shape[0], -1).float()
+        flat = x.reshape(x.shape[0], -1).float()
+        return flat / self._most if x.dtype == torch.uint8 else flat
+
+
+def _channels_last(shape: tuple[int, ...]) -> bool:
+    """Of the last three axes, the sides are the two that are equal, or else the longest."""
+    if len(shape) < 3:
+        return False
+    first, middle, last = shape[-3:]
+    if (first == middle) != (middle == last):
+        return first == middle
+    return last < first
+
+
+def _sides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[-3:-1] if _channels_last(shape) else shape[-2:]
+
+
+class Pixels(nn.Module):
+    """Convolutions over an image in either channel order. Stacked frames are further channels."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__()
+        self._sides, self._channels_last = _sides(space.shape), _channels_last(space.shape)
+        self._most = max(1, int(space.high.max())) if space.dtype == np.uint8 else 1
+        channels, side = math.prod(space.shape) // math.prod(self._sides), min(self._sides)
+        medium_or_small = _MEDIUM_CONVS if side >= _MEDIUM_SIDE else _SMALL_CONVS
+        self.layers = nn.Sequential()
+        for filters, kernel, stride in _LARGE_CONVS if side >= _LARGE_SIDE else medium_or_small:
+            conv = nn.Conv2d(channels, filters, kernel, stride)
+            nn.init.orthogonal_(conv.weight, math.sqrt(2))
+            nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
+            self.layers.extend([conv, nn.ReLU()])
+            channels = filters
+
+    def forward(self, x: Tensor) -> Tensor:
+        images = (x.movedim(-1, -3) if self._channels_last else x).contiguous()
+        scaled = images.reshape(x.shape[0], -1, *self._sides).float() / self._most
+        features: Tensor = self.layers(scaled)
+        return features.flatten(1)
+
+
+class Items(nn.Module):
+    """A padded Sequence: one network for every item, pooled over those that are present."""
+
+    places: Tensor
+
+    def __init__(self, space: spaces.Dict) -> None:
+        super().__init__()
+        (length,) = space[PRESENT].shape or ()
+        item = _one_of(space[ITEMS])
+        self.item = Encoder(item)
+        self.layers = nn.Sequential(
+            nn.Linear(feature_size(self.item, item) + 1, _ITEM_FEATURES),
+            nn.ReLU(),
+            nn.Linear(_ITEM_FEATURES, _ITEM_FEATURES),
+            nn.ReLU(),
+        )
+        self.register_buffer("places", torch.arange(1.0, length + 1), persistent=False)
+
+    def forward(self, obs: Obs) -> Tensor:
+        present = obs[PRESENT].float()
+        count = present.sum(1, keepdim=True)
+        divisor = count.clamp(min=1)
+        items = self.item(_merge_batch_and_place(obs[ITEMS])).reshape(*present.shape, -1)
+        placed = torch.cat([items, (self.places / divisor).unsqueeze(-1)], -1)
+        features = self.layers(placed) * present.unsqueeze(-1)
+        return torch.cat([features.sum(1) / divisor, features.amax(1), (1 + count).log()], -1)
+
+
+def _merge_batch_and_place(obs: Obs) -> Obs:
+    if isinstance(obs, dict):
+        return {key: _merge_batch_and_place(part) for key, part in obs.items()}
+    return obs.flatten(0, 1)
+
+
+def _one_of(stacked: Space) -> Space:
+    """A space that is encoded as one entry of the stack is."""
+    if parts := children(stacked):
+        return spaces.Dict({key: _one_of(part) for key, part in parts.items()})
+    if isinstance(stacked, spaces.MultiDiscrete):
+        return spaces.MultiDiscrete(stacked.nvec[:1], start=stacked.start[:1])
+    assert isinstance(stacked, spaces.Box)
+    low, high = np.asarray(stacked.low[0]), np.asarray(stacked.high[0])
+    return spaces.Box(low, high, dtype=stacked.dtype)  # type: ignore[arg-type]
 
 
 class Encoder(nn.Module):
@@ -43,8 +143,8 @@ class Encoder(nn.Module):
 
     def __init__(self, observation_space: Space) -> None:
         super().__init__()
-        self._paths, parts = zip(*leaves(observation_space), strict=True)
-        self.parts = nn.ModuleList(map(_leaf_encoder, parts))
+        self._paths, parts = zip(*_parts(observation_space, ()), strict=True)
+        self.parts = nn.ModuleList(parts)
 
     def forward(self, obs: Obs) -> Tensor:
         pairs = zip(self._paths, self.parts, strict=True)
@@ -52,12 +152,27 @@ class Encoder(nn.Module):
         return features[0] if len(features) == 1 else torch.cat(features, -1)
 
 
+def _parts(space: Space, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], nn.Module]]:
+    if is_padded(space):
+        yield path, Items(space)
+    elif inner := children(space):
+        for key, part in inner.items():
+            yield from _parts(part, (*path, key))
+    else:
+        yield path, _leaf_encoder(space)
+
+
 def _leaf_encoder(space: Space) -> nn.Module:
     if isinstance(space, spaces.Discrete):
         return OneHot(space.n, space.start)
     if isinstance(space, spaces.MultiDiscrete):
         return OneHot(space.nvec, space.start)
-    return Flat()
+    if isinstance(space, spaces.Box):
+        # Other numbers count as a picture only where they could hardly be a table.
+        axes, side = (2, _SMALL_SIDE) if space.dtype == np.uint8 else (3, _MEDIUM_SIDE)
+        if len(space.shape) >= axes and min(_sides(space.shape)) >= side:
+            return Pixels(space)
+    return Flat(space)
 
 
 def feature_size(encoder: nn.Module, observation_space: Space) -> int:

@@ -1,5 +1,6 @@
 """A trained policy, as a program uses it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium import spaces
 
 from runner.engine.mirror import Mirror
 from runner.policies.base import Policy
-from runner.spaces import pack
+from runner.spaces import MASK, UNMASKED, pack, padded, with_mask
 
 
 class Agent:
@@ -17,12 +18,21 @@ class Agent:
         self.observation_space = policy.observation_space
         self.action_space = policy.action_space
 
-    def act(self, observation: Any) -> Any:
-        """The env's action for one raw observation, without exploration."""
+    def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+        """The env's action for one raw observation, without exploration.
+
+        An agent that was trained with the action masks in `info` needs that too.
+        """
+        space = self.observation_space
+        if isinstance(space, spaces.Dict) and set(space) == {MASK, UNMASKED}:
+            if info is not None:
+                observation = with_mask(self.action_space, observation, info)
+            elif not (isinstance(observation, Mapping) and UNMASKED in observation):
+                raise ValueError(f"this agent needs the env's {MASK}: call act(observation, info)")
         try:
-            record = pack(self.observation_space, observation)
+            record = pack(space, padded(space, observation))
         except ValueError as error:
-            raise ValueError(f"not an observation of {self.observation_space}: {error}") from None
+            raise ValueError(f"not an observation of {space}: {error}") from None
         policy = self._policy
         with torch.no_grad():
             obs = policy.observe(Mirror(record, torch.device("cpu")).tensors)

@@ -16,6 +16,7 @@ from runner.training.trainer import Parts
 
 class OffPolicyTrainer(OnlineTrainer):
     kind = "offpolicy"
+    works_ahead = True
 
     def __init__(
         self,
@@ -52,7 +53,9 @@ class OffPolicyTrainer(OnlineTrainer):
 
     def advance(self) -> None:
         self.follow_schedules()
-        left = self._warmup_steps - self.env_steps
+        left = (self._warmup_steps - self.env_steps) // self.ranks
+        if left > 0:
+            left -= self.collector.under_way
         self.collector.actor = Handover(self._random, left, self.actor) if left > 0 else self.actor
         self.collect()
         for _ in range(self._updates_due(self.env_steps) - self.gradient_steps):

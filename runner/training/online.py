@@ -1,19 +1,29 @@
 """What the on-policy and off-policy trainers share: collecting."""
 
+import logging
 from typing import Any
 
 import numpy as np
 
 from runner.collect.actors import PolicyActor
 from runner.collect.collector import Collector
+from runner.collect.steps import Summary, extra_metrics
+from runner.engine import ranks
 from runner.envs.episode import Episode
 from runner.noise import Noise
 from runner.settings import Count
+from runner.spaces import MASK, choice_count, has_mask
 from runner.streams import Stream, spawn_seed
 from runner.training.trainer import Parts, Trainer
 
+log = logging.getLogger(__name__)
+
 
 class OnlineTrainer(Trainer):
+    """Its counts are totals over the ranks, which take equal shares."""
+
+    works_ahead = False  # whether a step may be begun before an update, and stored after it
+
     def __init__(
         self,
         parts: Parts,
@@ -25,30 +35,41 @@ class OnlineTrainer(Trainer):
         super().__init__(parts, **settings)
         assert parts.envs is not None
         self.envs = parts.envs
-        self.step_per_collect = step_per_collect or self.envs.num_envs
+        self.ranks = ranks.size()
+        self.step_per_collect = step_per_collect or self.envs.num_envs * self.ranks
         self.episode_per_collect = episode_per_collect
         self.exploration = Noise(spawn_seed(parts.seed, Stream.EXPLORATION), parts.engine.device)
         self.actor = PolicyActor(self.policy, self.envs.num_envs, parts.engine, self.exploration)
         self.collector = Collector(self.envs, self.actor, on_step=parts.callbacks.on_step())
         self._unlogged: list[Episode] = []
+        discrete = choice_count(self.envs.action_space) > 0
+        self._may_miss_masks = discrete and not has_mask(self.envs.observation_space)
 
     def collect(self) -> None:
         if self.episode_per_collect:
             summary = self.collector.collect(episodes=self.episode_per_collect)
         else:
-            left = self.total_steps - self.env_steps
-            summary = self.collector.collect(steps=min(self.step_per_collect, left))
-        self.env_steps += summary.steps
+            left = (self.total_steps - self.env_steps) // self.ranks
+            steps = min(self.step_per_collect // self.ranks, left)
+            summary = self.collector.collect(steps=steps, ahead=(left - steps) * self.works_ahead)
+        self.env_steps += summary.steps * self.ranks
         if summary.episodes:
             self.episodes += len(summary.episodes)
             self._unlogged += summary.episodes
 
     def drain_metrics(self) -> dict[str, float]:
         metrics = super().drain_metrics()
-        if self._unlogged:
-            metrics["train/return"] = float(np.mean([e.total_reward for e in self._unlogged]))
-            metrics["train/length"] = float(np.mean([e.length for e in self._unlogged]))
-            self._unlogged.clear()
+        episodes = [episode for part in ranks.gather(self._unlogged) for episode in part]
+        self.episodes += len(episodes) - len(self._unlogged)
+        self._unlogged = []
+        if episodes:
+            summary = Summary(episodes=episodes)
+            metrics["train/return"] = float(np.mean(summary.returns))
+            metrics["train/length"] = float(np.mean(summary.lengths))
+            metrics |= extra_metrics(summary, "train")
+        if self._may_miss_masks and any(MASK in info for info in self.envs.infos):
+            self._may_miss_masks = False
+            log.warning(f"This run ignores the env's info['{MASK}']. env.action_mask=true uses it.")
         return metrics
 
     def state_dict(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from runner.collect.actors import PolicyActor
 from runner.collect.collector import Collector
-from runner.collect.steps import Step, Summary
+from runner.collect.steps import Step, Summary, extra_metrics
 from runner.engine.graphs import Engine
 from runner.envs.pool import Pool
 from runner.errors import TrainingError
@@ -28,11 +28,31 @@ class Tester:
         self._actor = PolicyActor(policy, envs.num_envs, engine, None)
         self._max_steps = max_steps or (None if envs.time_limits else _ENDLESS)
         self._has_warned = False
+        self._alone = False  # only the first env is used
 
     def test(self, episodes: int, seed: int, poll: Callable[[], None] = lambda: None) -> Summary:
         """`poll` is called at each step, and may raise to abandon the test."""
+        summary = self._run(episodes, seed, poll)
+        ran_out = len(summary.episodes) < episodes
+        if ran_out and self._envs.num_envs > 1 and not (self._envs.sharded or self._alone):
+            self._alone = True
+            log.warning(
+                "The test envs run out of episodes, and each has walked all of them. Tests now use "
+                "one env. With a method shard(index, count), the envs could share the work."
+            )
+            summary = self._run(episodes, seed, poll)
+        if not summary.episodes:
+            raise TrainingError("In a test: the env has run out of episodes before its first.")
+        if (cut := sum(episode.cut for episode in summary.episodes)) and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"{cut} of {episodes} test episodes did not end, and were cut at "
+                f"{self._max_steps:,} steps. trainer.test_max_steps sets that limit."
+            )
+        return summary
+
+    def _run(self, episodes: int, seed: int, poll: Callable[[], None]) -> Summary:
         seeds = [spawn_seed(seed, Stream.TEST_ENVS, n) for n in range(self._envs.num_envs)]
-        self._envs.restart(seeds, self._max_steps)
         finished, notice_at = 0, time.monotonic() + _FIRST_NOTICE
 
         def watch(step: Step) -> None:
@@ -47,18 +67,13 @@ class Tester:
                 )
 
         collector = Collector(self._envs, self._actor, on_step=watch)
+        collector.retired = list(range(1, self._envs.num_envs)) if self._alone else []
         try:
             with GlobalStreams.forked(spawn_seed(seed, Stream.TEST_GLOBAL)):
-                summary = collector.collect(episodes=episodes)
+                self._envs.restart(seeds, self._max_steps)  # which may make an env anew
+                return collector.collect(episodes=episodes)
         except TrainingError as error:
             raise TrainingError(f"In a test: {error}") from error
-        if (cut := sum(episode.cut for episode in summary.episodes)) and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                f"{cut} of {episodes} test episodes did not end, and were cut at "
-                f"{self._max_steps:,} steps. trainer.test_max_steps sets that limit."
-            )
-        return summary
 
 
 def metrics_of(test: Summary) -> dict[str, float]:
@@ -69,4 +84,5 @@ def metrics_of(test: Summary) -> dict[str, float]:
         "test/length_std": test.length_std,
         "test/cut_episodes": sum(episode.cut for episode in test.episodes) or None,
     }
-    return {name: value for name, value in values.items() if value is not None}
+    known = {name: value for name, value in values.items() if value is not None}
+    return known | extra_metrics(test, "test")

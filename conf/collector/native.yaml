@@ -1,0 +1,2 @@
+_target_: runner.envs.NativePool
+num_envs: 1

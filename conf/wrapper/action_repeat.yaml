@@ -1,0 +1,2 @@
+_target_: gymnasium.wrappers.RepeatAction
+num_repeats: 4

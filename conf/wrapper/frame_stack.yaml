@@ -1,0 +1,2 @@
+_target_: gymnasium.wrappers.FrameStackObservation
+stack_size: 4

@@ -1,0 +1,2 @@
+_target_: runner.envs.LifeLoss
+train_only: true

@@ -1,0 +1,2 @@
+_target_: gymnasium.wrappers.ResizeObservation
+shape: [84, 84]

@@ -1,0 +1,3 @@
+_target_: runner.envs.ScaleReward
+scale: 0.01
+train_only: true
