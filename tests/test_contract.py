@@ -28,6 +28,10 @@ ONE_PER_FAMILY = [
 ]
 COMPILED = CASES if os.environ.get("RUNNER_TEST_ALL_COMPILED") else ONE_PER_FAMILY
 MULTI = [(name, kind) for name in ("ppo", "bc") for kind in ("multi_discrete", "multi_binary")]
+BANDIT = {"lr": "lin_1e-2", "initial_alpha": 0.1, "v_min": -2, "v_max": 2}
+# A deterministic actor that outruns its critic ends where tanh is flat, and stays there.
+PATIENT = {"lr": "lin_3e-3", "critic_lr": "lin_2e-2", "exploration_std": 0.5}
+BANDIT_FOR = {"ddpg": PATIENT, "td3": PATIENT, "reinforce": {"lr": "lin_3e-2"}}
 
 
 def short_run(name, kind, steps):
@@ -51,14 +55,7 @@ def test_it_learns_a_bandit(name, kind):
         binned = "+wrapper.bins={_target_:gymnasium.wrappers.DiscretizeObservation,bins:2}"
     result = train(
         f"env=toys:Bandit +env.kwargs.actions={kind} trainer.total_steps={steps}",
-        small(
-            name,
-            lr="lin_3e-2" if name == "reinforce" else "lin_1e-2",
-            initial_alpha=0.1,
-            exploration_std=0.5,
-            v_min=-2,
-            v_max=2,
-        ),
+        small(name, **BANDIT | BANDIT_FOR.get(name, {})),
         binned,
         "trainer.episode_per_test=20 engine.mode=eager",
     )

@@ -4,7 +4,8 @@ collector:
 policy:
   gamma: 0.95
   log_std_init: 0
+  step_size: lin_1
+  critic_steps: 10
 
 trainer:
-  total_steps: 150_000
   episode_per_test: 24

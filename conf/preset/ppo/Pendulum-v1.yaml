@@ -7,5 +7,4 @@ policy:
   lr: lin_1e-3
 
 trainer:
-  total_steps: 150_000
   episode_per_test: 24

@@ -4,7 +4,8 @@ collector:
 policy:
   gamma: 0.95
   log_std_init: 0
+  max_kl: lin_0.01
+  critic_steps: 10
 
 trainer:
-  total_steps: 150_000
   episode_per_test: 24
