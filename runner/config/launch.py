@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from runner.config import changes
+from runner.config.attachments import make_attachments
 from runner.config.compose import Job, compose
 from runner.config.datasets import with_env_of_dataset
 from runner.config.saved import SavedRun, save_config
@@ -174,6 +175,7 @@ def _train(loop: "Loop", folder: RunFolder, secrets: list[str], display: Display
     try:
         with display(loop):
             loop.train()
+        make_attachments(folder)
     finally:
         feed.finish()
         # The tracker may have come by its run id only now. A full disk has been reported already.

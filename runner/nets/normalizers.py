@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from runner.engine import ranks
 from runner.nets.encoders import Obs
-from runner.spaces import MASK, Space, is_image, leaves, pick
+from runner.spaces import ITEMS, MASK, PRESENT, Space, is_image, leaves, pick
 
 _CLIP = 10.0  # standard deviations
 
@@ -51,7 +51,7 @@ class Normalizer(nn.Module):
     def __init__(self, observation_space: Space) -> None:
         super().__init__()
         shapes = {
-            path: leaf.shape
+            path: leaf.shape[1:] if ITEMS in path else leaf.shape
             for path, leaf in leaves(observation_space)
             if isinstance(leaf, spaces.Box) and not is_image(leaf) and path != (MASK,)
         }
@@ -60,7 +60,10 @@ class Normalizer(nn.Module):
 
     def add(self, obs: Obs) -> None:
         for path, moments in zip(self._paths, self.moments, strict=True):
-            moments.add(torch.as_tensor(pick(obs, path)))
+            rows = torch.as_tensor(pick(obs, path))
+            if ITEMS in path:  # the padding of a Sequence is no observation
+                rows = rows[torch.as_tensor(pick(obs, (*path[: path.index(ITEMS)], PRESENT))) != 0]
+            moments.add(rows)
 
     def forward(self, obs: Obs) -> Obs:
         for path, moments in zip(self._paths, self.moments, strict=True):

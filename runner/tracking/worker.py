@@ -6,6 +6,7 @@ status of each run that is still open.
 
 import contextlib
 import json
+import os
 import queue
 import sys
 import threading
@@ -21,9 +22,12 @@ _PAUSE = 5.0  # seconds between passes, unless a run begins or ends
 
 
 def _read(inbox: "queue.Queue[dict[str, Any] | None]") -> None:
+    line = ""
     for line in sys.stdin:
         with contextlib.suppress(ValueError):  # the line that a kill cut short
             inbox.put(json.loads(line))
+    if not line:
+        os._exit(0)  # the command was refused, so the slow imports need not finish
     inbox.put(None)
 
 
