@@ -175,6 +175,7 @@ def test_a_file_too_large_for_memory_is_refused_before_it_is_read():
 @pytest.mark.parametrize("name", ["data.hdf5", "data.npz"])
 def test_loading_holds_no_second_copy(name, monkeypatch):
     monkeypatch.setattr(memory, "_BLOCK_BYTES", 1 << 16)
+    monkeypatch.setattr("runner.data.columns._FETCH_BYTES", 1 << 16)
     fields = {key: np.repeat(values, 15_000, 0) for key, values in d4rl().items()}
     write(name, fields | {key: np.ones((105_000, 11)) for key in fields if "obs" in key})
     tracemalloc.start()

@@ -84,16 +84,21 @@ class Buffer(Rings):
     ) -> None:
         self._check_rows(rows, len(env_ids))
         given = {name: self._admit(name, values, len(rows)) for name, values in extras.items()}
-        for k, env_id in enumerate(env_ids):
-            added = self._added[env_id]
-            index = self._place(env_id, added)
-            if self._frames is None:
-                self.rows[index] = rows[k]
-            else:
-                self._frames.write(self.rows, index, rows[k], self._place(env_id, added - 1))
-            for name, column in self.extras.items():
-                column[index] = given[name][k] if name in given else 0
-            self._added[env_id] += 1
+        added, indices, before = list(self._added), [], []
+        for env_id in env_ids:
+            indices.append(self._place(env_id, added[env_id]))
+            before.append(self._place(env_id, added[env_id] - 1))
+            added[env_id] += 1
+        self._write(indices, rows, before)
+        for name, column in self.extras.items():
+            column[indices] = given.get(name, 0)
+        self._added = added
+
+    def _write(self, indices: list[int], rows: Array, before: list[int]) -> None:
+        if self._frames is None:
+            self._bytes[indices] = as_bytes(rows)
+        else:
+            self._frames.write(self.rows, indices, rows, before)
 
     def _check_rows(self, rows: Array, count: int) -> None:
         if rows.dtype != self.row_type:
@@ -138,11 +143,7 @@ class Buffer(Rings):
         """Overwrite stored rows. Their extra fields and priorities stay."""
         stored, rows = self._stored(indices).ravel(), rows.reshape(-1)
         self._check_rows(rows, len(stored))
-        if self._frames is None:
-            self.rows[stored] = rows
-        else:
-            for index, before, row in zip(stored, self.previous(stored), rows, strict=True):
-                self._frames.write(self.rows, index, row, before)
+        self._write(stored.tolist(), rows, self.previous(stored).tolist())
 
     def transitions(self) -> dict[str, Any]:
         """Copies of obs, action, reward, terminated, truncated and next_obs, in order."""

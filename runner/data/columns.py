@@ -17,7 +17,7 @@ from runner.data.dataset import columns_of
 from runner.data.memory import block_rows, blocks
 from runner.spaces import Array
 
-_FETCH_BYTES = 1 << 18  # at least, since each call to h5py has a fixed cost
+_FETCH_BYTES = 1 << 19  # at least, since each call to h5py has a fixed cost
 DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -32,6 +32,7 @@ class Column:
     dtype: np.dtype[Any]
     fetch: Callable[[slice], Array]
     chunk: int = 1  # rows that are compressed together
+    reach: float = 0.0  # the largest size among the floats that `fill` has copied
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biuf":
@@ -177,14 +178,23 @@ def _copy(column: Column, target: Array, spans: Sequence[slice], step: int) -> I
     unit = column.chunk if column.chunk > 1 else step
     row_bytes = max(1, math.prod(column.shape[1:]) * column.dtype.itemsize)
     at_once = unit * -(-_FETCH_BYTES // (unit * row_bytes))
-    done = 0
+    done, items = 0, _as_items(target)
     for span in spans:
         for start in range(span.start, span.stop, at_once):
             values = _fetch(column, slice(start, min(start + at_once, span.stop)), target)
+            values = _as_items(np.ascontiguousarray(values))
             for block in blocks(len(values), step):
-                target[done + block.start : done + block.stop] = values[block]
+                items[done + block.start : done + block.stop] = values[block]
                 yield
             done += len(values)
+
+
+def _as_items(array: Array) -> Array:
+    """Each row as one opaque item, which NumPy copies twice as fast."""
+    if array.ndim == 1 or not array.size:
+        return array
+    flat = array.reshape(len(array), -1, copy=False)
+    return flat.view(np.dtype((np.void, flat[0].nbytes)))[:, 0]
 
 
 def _fetch(column: Column, rows: slice, target: Array) -> Array:
@@ -194,6 +204,9 @@ def _fetch(column: Column, rows: slice, target: Array) -> Array:
         raise DataError(f"{column.name} is cut off or damaged ({error}).") from error
     values = raw.astype(target.dtype, copy=False)
     if target.dtype.kind == "f":
+        if math.isfinite(reach := float(max(values.max(initial=0), -values.min(initial=0)))):
+            column.reach = max(column.reach, reach)
+            return values
         sound, wanted = np.isfinite(values), "a finite 32-bit number"
     elif values is raw:
         return values

@@ -124,16 +124,18 @@ class Frames:
         fields = [(name, self._stored_type(whole[name], (*path, name))) for name in whole.names]
         return np.dtype(fields, align=True)
 
-    def write(self, stored: Array, index: int, row: Any, before: int) -> None:
-        """Store one whole row at `index`. `before` is the place of the row that led to it."""
+    def write(self, stored: Array, indices: list[int], rows: Array, before: list[int]) -> None:
+        """Store whole rows at `indices`. `before` has the places of the rows that led to them."""
         for path, pool in self.pools.items():
             first, second = (pick(stored[side], path) for side in _SIDES)
-            images = [pick(row[side], path) for side in _SIDES]
-            slots = pool.store(images, second[before].tolist())
-            pool.release(first[index].tolist() + second[index].tolist())
-            first[index], second[index] = slots[: pool.depth], slots[pool.depth :]
+            images = [pick(rows[side], path) for side in _SIDES]
+            for index, earlier, *pair in zip(indices, before, *images, strict=True):
+                slots = pool.store(pair, second[earlier].tolist())
+                pool.release(first[index].tolist() + second[index].tolist())
+                first[index], second[index] = slots[: pool.depth], slots[pool.depth :]
+        places = np.array(indices, np.int64)
         for path in self._copied:
-            pick(stored, path)[index] = pick(row, path)
+            pick(stored, path)[places] = pick(rows, path)
 
     def read(self, stored: Array, whole: Array) -> None:
         for path in self._copied:

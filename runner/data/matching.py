@@ -57,11 +57,11 @@ def by_values(rows: Array, holders: Spaces, fields: Mapping[str, Field]) -> Spac
         low, high = (f([f(rows["obs"]), f(rows["next_obs"])]) for f in (np.min, np.max))
         if low >= 0 and high < _MOST_CHOICES:
             obs = spaces.Discrete(high + 1)
+    if isinstance(action, spaces.Box) and fields["action"][""].reach <= 1:
+        return obs, action  # D4RL's convention holds
     low, high = _extremes(rows["action"], block_rows(rows))
     if isinstance(action, spaces.Box):
-        if (low < -1).any() or (high > 1).any():  # else D4RL's convention holds
-            action = spaces.Box(low, high, action.shape)
-        return obs, action
+        return obs, spaces.Box(low, high, action.shape)
     start = np.minimum(low, 0)
     if (high - start >= _MOST_CHOICES).any():
         raise DataError(
@@ -121,10 +121,12 @@ def check_choices(rows: Array, held: Spaces, names: Mapping[str, str], cure: str
                 )
 
 
-def fit_actions(rows: Array, space: Space, name: str, where: str, *, trusted: bool) -> None:
+def fit_actions(
+    rows: Array, space: Space, name: str, where: str, *, trusted: bool, reach: float = np.inf
+) -> None:
     """Clip to the env's bounds. Unless the source is known to store unclipped actions, going far
-    beyond them means that the data is another env's."""
-    if not isinstance(space, spaces.Box):
+    beyond them means that the data is another env's. No action is larger in size than `reach`."""
+    if not isinstance(space, spaces.Box) or (reach <= np.minimum(-space.low, space.high)).all():
         return
     actions = rows["action"]
     low, high = _extremes(actions, block_rows(rows))
@@ -151,13 +153,14 @@ def unscale_actions(rows: Array, space: Space) -> None:
         actions[...] = to_env(to_env.flat(torch.tensor(actions))).numpy()
 
 
-def unscale_tianshou_actions(rows: Array, space: Space, name: str, where: str) -> None:
+def unscale_tianshou_actions(rows: Array, space: Space, column: Column, where: str) -> None:
     """Tianshou stores actions before it scales them, and its files do not say if it did."""
     if not isinstance(space, spaces.Box) or not space.is_bounded():
         return
     if (space.low == -1).all() and (space.high == 1).all():
         return
-    if np.abs(_extremes(rows["action"], block_rows(rows))).max() <= 1:
+    name = column.name
+    if column.reach <= 1:
         log.warning(
             f"{where}: {name} lies within [-1, 1], as Tianshou stores it with action_scaling. "
             f"It is mapped to the env's {space}."

@@ -9,7 +9,7 @@ from runner.errors import UsageError
 from runner.spaces import Array
 
 PIECE_BYTES = 64_000_000
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 21
 
 
 def check_fits(nbytes: int, what: str, cure: str) -> None:
