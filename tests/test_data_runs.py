@@ -1,5 +1,6 @@
 """From a run to a dataset, and from a dataset to a run."""
 
+import re
 from pathlib import Path
 
 import gymnasium as gym
@@ -15,6 +16,8 @@ from toys import Spy
 import runner
 from runner.analysis.recording import record
 from runner.cli.commands import record as command
+from runner.config.compose import compose
+from runner.config.datasets import with_env_of_dataset
 from runner.config.saved import SavedRun
 from runner.data import load
 
@@ -65,6 +68,16 @@ def test_a_recording_brings_its_env_its_wrappers_and_their_preset():
     Path("conf/preset/bc/Counter.yaml").write_text("# @package _global_\npolicy:\n  lr: 0.125\n")
     result = runner.run(words("policy=bc dataset=plain.hdf5 tracker=[] device=cpu", QUICK))
     assert (saved_config(result)["policy"]["lr"], set(result.test_returns)) == (0.125, {4})
+
+
+def test_a_dataset_may_name_every_wrapper_that_is_shipped():
+    folder = Path(__file__).parents[1] / "conf/wrapper"
+    targets = re.findall(r"_target_: (\S+)", "".join(f.read_text() for f in folder.glob("*.yaml")))
+    data = load(write("data.npz", d4rl()))
+    data.env = {"env": {"id": "toys:Counter"}, "wrapper": [{"_target_": name} for name in targets]}
+    data.save("data.hdf5")
+    job = with_env_of_dataset(compose(["policy=bc", "dataset=data.hdf5"]))
+    assert len(job.config["wrapper"]) == len(targets) > 5
 
 
 @pytest.mark.parametrize("section", ["wrapper", "kwargs"])

@@ -346,7 +346,7 @@ def test_minari_s_nested_observations_and_env_spec(minari_home):
     nested = spaces.Dict(z=LINE, a=spaces.Tuple([LINE, LINE]))
     minari_dataset("nested-v0", nested, lambda x: {"z": x, "a": (-x, 2 * x)}, env="CartPole-v1")
     assert load("nested-v0").transitions()["next_obs"]["a"]["1"].ravel().tolist() == [2, 4, 6, 22]
-    env = {"id": "CartPole-v1", "kwargs": {}, "max_episode_steps": 500}
+    env = {"id": "CartPole-v1", "kwargs": {}, "max_episode_steps": 500, "action_mask": False}
     assert datasets.env_of("nested-v0") == {"env": env, "wrapper": {}}
 
 

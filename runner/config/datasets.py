@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # A dataset is not trusted like a config, so it may name no other code to call.
-_SAFE_TARGET = re.compile(r"(gymnasium\.wrappers|runner\.envs)\.[A-Z]\w*")
+_SAFE_TARGET = re.compile(r"(gymnasium\.wrappers|runner\.envs)\.[A-Za-z]\w*")
 _ENV_ID = re.compile(r"([\w.]+:)?[\w./-]+", re.ASCII)
 
 
@@ -103,8 +103,7 @@ def preload(config: dict[str, Any], trainer: "Trainer") -> None:
     data = datasets.load(path, (buffer.observation_space, buffer.action_space))
     if len(data) > (room := len(buffer.rows) * ranks.size()):
         raise UsageError(
-            f"{path} has {len(data):,} transitions, and buffer.size is {room:,}. "
-            "Raise buffer.size."
+            f"{path} has {len(data):,} transitions, and buffer.size is {room:,}. Raise buffer.size."
         )
     if changing := [key for key, each in config["wrapper"].items() if each.get("train_only")]:
         log.warning(f"The train_only wrapper {changing[0]} is not applied to the loaded data.")

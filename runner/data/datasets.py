@@ -62,7 +62,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def _read(layout: Layout, path: Path, wanted: Spaces | None) -> Dataset:
-    fields, cure = layout.fields, matching.CURE if wanted else ""
+    fields, cure = layout.fields, matching.cure_for(wanted) if wanted else ""
     if wanted and layout.spaces:
         matching.check_declared(layout.spaces, wanted)
     spaces = wanted or layout.spaces or matching.by_shape(fields)

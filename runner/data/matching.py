@@ -9,12 +9,21 @@ from gymnasium import spaces
 
 from runner.data.columns import Column, DataError, Field
 from runner.data.memory import block_rows, blocks
-from runner.spaces import MASK, Array, Space, children, has_mask, leaves, pick, record_type
+from runner.spaces import (
+    MASK,
+    UNMASKED,
+    Array,
+    Space,
+    children,
+    has_mask,
+    leaves,
+    pick,
+    record_type,
+)
 
 log = logging.getLogger(__name__)
 
 Spaces: TypeAlias = tuple[Space, Space]
-CURE = "Check env= and wrapper=."
 _MOST_CHOICES = 1 << 16
 _SLACK = 0.01  # of the actions' range
 
@@ -85,11 +94,20 @@ def _extremes(column: Array, step: int) -> tuple[Array, Array]:
     return np.asarray(np.min(lows, 0)), np.asarray(np.max(highs, 0))
 
 
+def cure_for(wanted: Spaces) -> str:
+    from_info = UNMASKED in (children(wanted[0]) or ())
+    return (
+        "Check env= and wrapper=." + from_info * " Data without masks needs env.action_mask=false."
+    )
+
+
 def check_declared(declared: Spaces, wanted: Spaces) -> None:
     """A float's width and an observation's bounds may differ, as between versions of one env."""
     for name, ours, theirs in zip(("observations", "actions"), declared, wanted, strict=True):
         if not _alike(ours, theirs, bounds=name == "actions"):
-            raise DataError(f"its {name} are in {ours}, and the env's in {theirs}. {CURE}")
+            raise DataError(
+                f"its {name} are in {ours}, and the env's in {theirs}. {cure_for(wanted)}"
+            )
 
 
 def _alike(first: Space, second: Space, bounds: bool) -> bool:
@@ -135,7 +153,7 @@ def fit_actions(
     if (low < least - slack).any() or (high > most + slack).any():
         beyond = f"{name} goes from {low} to {high}, beyond the env's {space}."
         if not trusted:
-            raise DataError(f"{beyond} {CURE} If they are right, clip the actions.")
+            raise DataError(f"{beyond} Check env=. If it is right, clip the actions.")
         log.warning(f"{where}: {beyond} They are clipped.")
     if (low < least).any() or (high > most).any():
         np.clip(actions, space.low, space.high, out=actions)

@@ -98,6 +98,7 @@ def env_of(folder: Path) -> dict[str, Any] | None:
             "id": spec["id"] if known else f"{module}:{spec['id']}",
             "kwargs": kwargs,
             "max_episode_steps": spec.get("max_episode_steps"),
+            "action_mask": False,  # one in the env's info is not among the observations
         }
     return {"env": env, "wrapper": wrappers}
 
