@@ -121,7 +121,7 @@ def main() -> None:
         finish([*overrides, f"hydra.run.dir={name}"])
         seconds[name] = time.monotonic() - began
         if not Path("data.hdf5").exists():
-            record(SavedRun.find(name), 1000, 0, Path("data.hdf5"))
+            record(SavedRun.find(name), 1000, 0)[0].save(Path("data.hdf5"))
     for number, (name, settings) in enumerate(TRAINERS.items(), 1):
         goal = options.kills * number // len(TRAINERS)
         while kills.total() < goal:
