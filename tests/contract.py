@@ -9,7 +9,7 @@ from policy_parts import config_of
 
 from runner.collect import Collector
 from runner.config.catalogue import catalogue
-from runner.data import datasets
+from runner.data import Dataset
 from runner.data.trajectories import Trajectories
 from runner.envs import SyncPool
 
@@ -63,7 +63,7 @@ def write_dataset(make_env, act, steps):
     store = Trajectories(envs.rows.dtype)
     Collector(envs, act, store).collect(steps=steps)
     spaces_ = envs.observation_space, envs.action_space
-    datasets.save(Path("data.hdf5"), store.by_env(), spaces_, {})
+    Dataset(*spaces_, store.by_env()).save(Path("data.hdf5"))
 
 
 def write_random_dataset(make_env, steps=200):
