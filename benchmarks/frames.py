@@ -26,7 +26,7 @@ def memory(size: int, prioritized: bool) -> int:
     else:
         buffer = Buffer(*SPACES, ENVS, size=size)
     rows, env_ids = np.zeros(ENVS, buffer.row_type), list(range(ENVS))
-    # A frame is told apart by a number in its first bytes. A reset repeats one, as Gymnasium's does.
+    # A frame is told apart by a number in its first bytes. A reset pads the stack with one.
     first, second = (rows[side][:, :, 0, :8].view(np.int64) for side in ("obs", "next_obs"))
     for step in range(size * 11 // 10 // ENVS):
         first[:] = second if step % EPISODE else -1 - step

@@ -117,6 +117,8 @@ def test_without_an_env_training_runs_without_tests():
     assert (result.gradient_steps, result.best_return) == (2, None)
     assert resume(result.path, "trainer.total_steps=4").gradient_steps == 4
     assert runner.load(result.path).act(np.float32([1])) in (0, 1)
+    with pytest.raises(runner.UsageError, match="trained without an env"):
+        record(SavedRun.find(result.path), 1, 0)
 
 
 @pytest.mark.parametrize("episodes", [0, 1])

@@ -58,6 +58,9 @@ class _Recorded(Actor):
 def record(run: SavedRun, steps: int, seed: int, noise: float = 0) -> tuple[Dataset, Summary]:
     """`noise` is the deviation of Gaussian noise on continuous actions, scaled to [-1, 1], or the
     chance that a discrete action is replaced by a random one."""
+    config = run.config()
+    if not config["env"]["id"]:
+        raise UsageError(f"{run.folder.path} trained without an env, so it has none to record in.")
     policy, envs, engine = open_run(run, 1, spawn_seed(seed, Stream.RECORDING))
     with closing(envs):
         if noise > 1 and not policy.action_map.continuous:
@@ -68,7 +71,6 @@ def record(run: SavedRun, steps: int, seed: int, noise: float = 0) -> tuple[Data
         actor = _Recorded(policy, engine, noise, spawn_seed(seed, Stream.RECORDING, 1))
         store = Trajectories(envs.rows.dtype, steps)
         summary = Collector(envs, actor, store).collect(steps=steps)
-    config = run.config()
     env = {"env": config["env"], "wrapper": config["wrapper"]}
     return Dataset(envs.observation_space, envs.action_space, store.by_env(), env=env), summary
 

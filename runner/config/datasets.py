@@ -33,6 +33,7 @@ def with_env_of_dataset(job: Job) -> Job:
 
     named = datasets.env_of(config["dataset"])
     if not named:
+        log.info(f"{config['dataset']} names no env, so there are no tests. env= adds them.")
         return job
     env_id = str(named["env"]["id"])
     wrappers = config.get("wrapper") or named["wrapper"]
@@ -81,12 +82,13 @@ def open_dataset(config: dict[str, Any], test_envs: "Pool | None") -> "Dataset":
     from runner.data import datasets
 
     path = config["dataset"] = str(datasets.locate(config["dataset"]))
-    envs = test_envs
     # Without tests, the env that a dataset names need not be installed: its spaces are on file.
-    if envs is None and config["env"]["id"] and not datasets.env_of(path):
+    if test_envs is None and config["env"]["id"] and not datasets.env_of(path):
         with closing(envs_for_tests(config, 1)) as envs:
-            pass
-    return datasets.load(path, envs and (envs.observation_space, envs.action_space))
+            return datasets.load(path, (envs.observation_space, envs.action_space))
+    if test_envs is None:
+        return datasets.load(path)
+    return datasets.load(path, (test_envs.observation_space, test_envs.action_space))
 
 
 def preload(config: dict[str, Any], trainer: "Trainer") -> None:

@@ -68,7 +68,9 @@ def _read(layout: Layout, path: Path, wanted: Spaces | None) -> Dataset:
     spaces = wanted or layout.spaces or matching.by_shape(fields)
     record, length = row_type(*spaces), sum(span.stop - span.start for span in layout.spans)
     check_shapes(fields, record, cure)
-    names = {key: layout.names[key] for key in ("obs", "action", "next_obs") if key in fields}
+    names = {
+        key: name for key, name in layout.names.items() if key in ("obs", "action", "next_obs")
+    }
     what = f"{path}, with {length:,} rows of {names['obs']},"
     check_fits(length * record.itemsize, what, "Use a smaller dataset.")
     rows = np.zeros(length, record)

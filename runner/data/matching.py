@@ -37,7 +37,9 @@ def by_shape(fields: Mapping[str, Field]) -> Spaces:
     shape = action.shape[1:]
     if action.dtype.kind == "f":
         return obs, spaces.Box(-1, 1, shape)
-    return obs, spaces.Discrete(1) if shape in ((), (1,)) else spaces.MultiDiscrete(np.ones(shape))
+    return obs, spaces.Discrete(1) if shape in ((), (1,)) else spaces.MultiDiscrete(
+        np.ones(shape, int)
+    )
 
 
 def _holder(column: Column) -> Space:

@@ -80,7 +80,8 @@ class Rings:
         env_ids, places = np.divmod(rows, capacity)
         oldest = (np.array(self._added) - self._sizes()) % capacity
         before = env_ids * capacity + (places - 1) % capacity
-        return np.where((places == oldest[env_ids]) | self._ends_episode(before), rows, before)
+        first: Array = (places == oldest[env_ids]) | self._ends_episode(before)
+        return np.where(first, rows, before)
 
     def unfinished(self) -> Array:
         """The rows of the episodes that have not ended, env by env, and oldest first."""

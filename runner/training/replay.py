@@ -36,7 +36,7 @@ def start_from(data: Dataset, buffer: Buffer, policy: Policy) -> None:
     """Give each env of each rank an equal stretch of the data, as if the policy had played it."""
     ends, own = data.ends(), ranks.rank() * buffer.num_envs + np.arange(buffer.num_envs + 1)
     shares = own * len(data) // (ranks.size() * buffer.num_envs)
-    for env_id, (start, stop) in enumerate(itertools.pairwise(shares)):
+    for env_id, (start, stop) in enumerate(itertools.pairwise(shares.tolist())):
         for block in blocks(stop - start, block_rows(data.rows)):
             places = np.arange(start + block.start, start + block.stop)
             rows = data.get(places)

@@ -44,10 +44,9 @@ def main(words: list[str]) -> int:
         data.save(path)
     else:
         minari_format.write(data, options.minari, spec_of(data), run.config()["policy"]["_target_"])
-    terminal.out.print(
-        f"Wrote {summary.steps:,} steps to {path}: {len(summary.episodes)} whole "
-        f"episodes, with a mean return of {terminal.number(summary.return_mean)}."
-    )
+    count, mean = len(summary.episodes), terminal.number(summary.return_mean)
+    ended = f"{count:,} whole episodes, with a mean return of {mean}" if count else "no episode ended"
+    terminal.out.print(f"Wrote {summary.steps:,} steps to {path}: {ended}.")
     train = terminal.command("policy=bc", f"dataset={options.output or options.minari}")
     terminal.out.print(f"Train on it:  {train}")
     return 0
