@@ -45,7 +45,9 @@ def main(words: list[str]) -> int:
     else:
         minari_format.write(data, options.minari, spec_of(data), run.config()["policy"]["_target_"])
     count, mean = len(summary.episodes), terminal.number(summary.return_mean)
-    ended = f"{count:,} whole episodes, with a mean return of {mean}" if count else "no episode ended"
+    ended = (
+        f"{count:,} whole episodes, with a mean return of {mean}" if count else "no episode ended"
+    )
     terminal.out.print(f"Wrote {summary.steps:,} steps to {path}: {ended}.")
     train = terminal.command("policy=bc", f"dataset={options.output or options.minari}")
     terminal.out.print(f"Train on it:  {train}")
