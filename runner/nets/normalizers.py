@@ -42,7 +42,7 @@ class Moments(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         mean, std = self.mean.float(), self.std()
-        return ((x - mean) / std).clamp(-_CLIP, _CLIP)
+        return ((x.float() - mean) / std).clamp(-_CLIP, _CLIP)
 
 
 class Normalizer(nn.Module):
