@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 from helpers import cli, curve, mlflow_client, mlflow_runs, report, words
+from sweeping import sweep, table
 
 import runner
 
@@ -64,19 +65,24 @@ def test_four_jobs_share_a_store_that_does_not_exist_yet():
     assert len(list(Path("outputs/toys-Counter/ppo").iterdir())) == 4
 
 
-def test_a_sweep_has_a_parent_and_outlives_a_failing_job():
-    done = cli(
-        QUICK,
-        "-m +env.kwargs.fail_at=0,15,1000 trainer.episode_per_test=1 hydra.sweep.dir=sweep",
-        status=1,
-    )
+def test_a_sweep_outlives_a_failing_job_and_resumes_under_the_same_parent(capfd):
+    fault = "+callbacks.fault._target_=sweeping_callbacks.Fault +callbacks.fault.url=x"
+    jobs = "+callbacks.fault.kind=none,raises,other trainer.step_per_epoch=20"
+    sweep("-m", QUICK, fault, jobs, "hydra.sweep.dir=sweep", status=1)
     parent, *children = mlflow_runs()
     assert [run.info.status for run in children] == ["FINISHED", "FAILED", "FINISHED"]
-    assert {run.data.tags["mlflow.parentRunId"] for run in children} == {parent.info.run_id}
     assert parent.info.status == "FAILED"
-    table = re.findall(r"^(\d) +\+env.kwargs.fail_at=(\d+) +(\w+)", done.stdout, re.MULTILINE)
-    assert table == [("0", "0", "finished"), ("1", "15", "failed"), ("2", "1000", "finished")]
-    assert report("sweep/2")["env_steps"] == 40
+    statuses = [status for _, status in table(capfd.readouterr().out)]
+    assert statuses == ["finished", "failed", "finished"]
+
+    sweep(f"resume={parent.info.run_id}")
+    again, *children = mlflow_runs()
+    assert [run.info.status for run in (again, *children)] == ["FINISHED"] * 4
+    assert {run.data.tags["mlflow.parentRunId"] for run in children} == {parent.info.run_id}
+    history = mlflow_client().get_metric_history(children[1].info.run_id, "test/return")
+    assert [point.step for point in history] == [0, 20, 40]
+    attached = mlflow_client().list_artifacts(parent.info.run_id)
+    assert "report.html" in [file.path for file in attached]
 
 
 def test_the_ui_serves_the_store_and_a_run_can_be_tracked_on_that_server(monkeypatch):

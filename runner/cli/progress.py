@@ -15,6 +15,7 @@ from rich.text import Text
 
 from runner.cli import terminal
 from runner.cli.terminal import number
+from runner.runs.result import Result
 
 if TYPE_CHECKING:
     from runner.training.loop import Loop
@@ -42,6 +43,20 @@ def show(loop: "Loop") -> Iterator[None]:
     # It reads the trainer's counters from its own thread, so training never waits for it.
     with Live(console=terminal.out, get_renderable=view.bar, refresh_per_second=2):
         yield
+
+
+def tell_result(result: Result) -> None:
+    steps = f"{result.env_steps:,} env steps and " if result.env_steps else ""
+    terminal.out.print(
+        f"Finished {steps}{result.gradient_steps:,} gradient steps, "
+        f"in {result.train_seconds:.1f} s of training.",
+        style="bold",
+    )
+    if result.best_return is not None:
+        terminal.out.print(
+            f"Best test return {number(result.best_return)}, at step {result.best_step:,}.",
+            style="bold",
+        )
 
 
 class _View:

@@ -3,6 +3,8 @@
 import logging
 import os
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
@@ -12,6 +14,7 @@ from runner.tracking.uris import resolve_uri, without_password
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_shell_folders: list[Path] = []
 
 
 def error(message: str) -> None:
@@ -20,7 +23,18 @@ def error(message: str) -> None:
 
 def short(path: Path) -> str:
     """The path as one would type it here."""
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+    here = _shell_folders[-1] if _shell_folders else Path.cwd()
+    return os.path.relpath(path, here) if path.is_relative_to(here) else str(path)
+
+
+@contextmanager
+def paths_from(folder: Path) -> Iterator[None]:
+    """While the process works in another folder than the user's shell."""
+    _shell_folders.append(folder)
+    try:
+        yield
+    finally:
+        _shell_folders.pop()
 
 
 def command(*words: str) -> str:
@@ -42,7 +56,7 @@ class _Handler(logging.Handler):
         else:
             # A progress bar redraws itself only around its own console's lines.
             console = self.notices if self.notices.is_terminal and err.is_terminal else err
-            console.print(f"Warning: {record.getMessage()}", style="yellow")
+            console.print(f"Warning: {without_password(record.getMessage())}", style="yellow")
 
 
 def show_log(notices: Console = out) -> None:

@@ -1,38 +1,52 @@
 """Training from the command line: one run, a resume, or a sweep."""
 
-import sys
-import traceback
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import yaml
 
 from runner.cli import terminal
-from runner.cli.terminal import command, number, short
-from runner.config.compose import Job, run_hydra
-from runner.errors import TrainingError, UsageError
+from runner.cli.terminal import command, short
+from runner.config.compose import Job, run_hydra, split_flags
+from runner.errors import UsageError
 from runner.runs.folder import RunFolder
 from runner.runs.result import Result
+
+if TYPE_CHECKING:
+    from runner.config.sweeps.session import Request
 
 
 def main(arguments: list[str]) -> int:
     if any(word.startswith("resume=") for word in arguments):
         return _resume(arguments)
-    try:
-        run_hydra(arguments, _run_job)
-    except BaseException as error:
-        _end_sweep(error)
-        raise
-    return _end_sweep(None)
+    return _start(arguments)
 
 
-def _end_sweep(error: BaseException | None) -> int:
-    if "runner.config.sweeps" not in sys.modules:
+def _start(arguments: list[str], resumed: "Request | None" = None) -> int:
+    handover = run_hydra(arguments, _run_job)
+    if handover is None:
         return 0
-    from runner.cli.sweep import end_sweep
+    from runner.cli import sweep
+    from runner.config.sweeps import passwords
+    from runner.config.sweeps.multirun import Multirun
+    from runner.config.sweeps.session import Request, Session
 
-    return end_sweep(error)
+    terminal.show_log()
+    flags = [flag for flag in split_flags(arguments)[1] if flag not in ("-m", "--multirun")]
+    with passwords.forgotten_afterwards():
+        return sweep.run(Session(Multirun(handover), resumed or Request(flags), sweep.JOB_MODULE))
+
+
+def _resume_sweep(path: Path, arguments: list[str]) -> int:
+    from runner.config.sweeps.folder import SweepFolder
+    from runner.config.sweeps.resuming import command_for, project_of
+
+    folder = SweepFolder(path.resolve())
+    words, request = command_for(folder, arguments)
+    with terminal.paths_from(Path.cwd()), contextlib.chdir(project_of(folder)):
+        return _start(words, request)
 
 
 def _resume(arguments: list[str]) -> int:
@@ -44,6 +58,8 @@ def _resume(arguments: list[str]) -> int:
     if name is None:
         return main(overrides)
     run = SavedRun.find(name)
+    if run.folder.about().get("kind") == "sweep":
+        return _resume_sweep(run.folder.path, overrides)
     if overrides[-2:] in (["--cfg", "job"], ["-c", "job"]):
         print(
             yaml.safe_dump(launch.resumed_config(run, overrides[:-2])[0], sort_keys=False), end=""
@@ -57,48 +73,24 @@ def _resume(arguments: list[str]) -> int:
     return 0
 
 
-def _run_job(job: Job) -> Any:
+def _run_job(job: Job) -> None:
     from runner.cli import progress
     from runner.config import launch
-    from runner.config.sweeps import Sweep
 
-    terminal.show_log()  # a launcher may have moved the job to a new process
-    if job.sweep is None:
-        result = _watched(job.folder, lambda: launch.start(job, progress.show))
-        _tell_next(result)
-        return result.best_return
-    sweep = Sweep(job.sweep)
-    sweep.note(job)
-    terminal.out.print(f"\nJob {job.number}", style="bold")
-    try:
-        return _watched(job.folder, lambda: launch.start(job, progress.show)).best_return
-    except Exception as error:  # the other jobs go on, and the sweep's table reports this one
-        if isinstance(error, UsageError | TrainingError):
-            terminal.error(str(error))
-        else:
-            traceback.print_exc()
-        sweep.note(job, str(error) or type(error).__name__)
-        return None
+    terminal.show_log()  # Hydra has set logging up in its own way
+    _tell_next(_watched(job.folder, lambda: launch.start(job, progress.show)))
 
 
 def _watched(path: Path, train: Callable[[], Result]) -> Result:
+    from runner.cli import progress
+
     try:
         result = train()
     except KeyboardInterrupt:
         if RunFolder(path).exists():
             terminal.out.print(f"Interrupted. To continue:  {command(f'resume={short(path)}')}")
         raise
-    steps = f"{result.env_steps:,} env steps and " if result.env_steps else ""
-    terminal.out.print(
-        f"Finished {steps}{result.gradient_steps:,} gradient steps, "
-        f"in {result.train_seconds:.1f} s of training.",
-        style="bold",
-    )
-    if result.best_return is not None:
-        terminal.out.print(
-            f"Best test return {number(result.best_return)}, at step {result.best_step:,}.",
-            style="bold",
-        )
+    progress.tell_result(result)
     return result
 
 

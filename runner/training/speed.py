@@ -1,13 +1,13 @@
 """Choosing the engine and the threads, from the config alone so that one command has one result."""
 
 import logging
-import os
 import platform
 from typing import Literal
 
 import torch
 from torch import nn
 
+from runner.cores import core_ids
 from runner.engine.cache import toolchain
 from runner.engine.graphs import COMPILE_ERRORS
 from runner.errors import UsageError
@@ -23,7 +23,7 @@ _MOST_THREADS = 8
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(core_ids())
 
 
 def choose_threads(trainer: Trainer) -> int:

@@ -1,0 +1,24 @@
+"""Where Hydra hands a multirun over.
+
+Its own sweepers cannot resume and save any password, and it takes no others from our package.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.global_hydra import GlobalHydra
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+
+@dataclass
+class Handover(BaseException):  # Hydra turns a callback's Exception into a warning
+    config: DictConfig
+    loader: ConfigLoader
+    overrides: list[str] = field(default_factory=list)  # as the user wrote them
+
+
+class SweepWatcher(Callback):
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        raise Handover(config, GlobalHydra.instance().config_loader())

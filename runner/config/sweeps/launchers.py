@@ -1,0 +1,111 @@
+"""Hydra's launchers, given nothing but the numbers of the jobs."""
+
+import copy
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.conf import HydraConf
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from runner.config.compose import plain_errors
+from runner.config.sweeps.multirun import Multirun
+from runner.config.sweeps.worker import Order, Task, close_process
+from runner.cores import core_ids
+from runner.errors import UsageError
+
+_KINDS = {
+    "BasicLauncher": "basic",
+    "JoblibLauncher": "joblib",
+    "LocalLauncher": "submitit_local",
+    "SlurmLauncher": "submitit_slurm",
+    "RayLauncher": "ray",
+}
+
+
+class Launcher:
+    def __init__(self, multirun: Multirun, module: str) -> None:
+        with plain_errors(()):
+            self._config = _bare_config(multirun)
+        settings = self._config.hydra.launcher
+        self.kind = _KINDS.get(name := settings._target_.rpartition(".")[2], name)
+        _check(self.kind, settings)
+        cores, asked = len(core_ids()), settings.n_jobs if self.kind == "joblib" else 1
+        # How many jobs run at a time, where that is known. joblib counts back from -1.
+        self.width: int | None = {
+            "basic": 1,
+            "joblib": asked if asked > 0 else max(1, cores + 1 + asked),
+            "submitit_local": cores,
+        }.get(self.kind)
+        # submitit's local executor starts at once all that it is given.
+        self.most_at_once = cores if self.kind == "submitit_local" else None
+        self.shows_jobs = self.kind == "basic" or (self.kind == "joblib" and self.width == 1)
+        local = self.width is not None and not self.shows_jobs
+        self._order = Order(
+            module=module,
+            sweep=multirun.folder.path,
+            project=multirun.project,
+            logged=not self.shows_jobs,
+            slots=self.width or 0,
+            owner=os.getpid() if local else None,
+        )
+
+    def launch(self, numbers: Sequence[int]) -> None:
+        """Returns when they have ended. If it raises, some may still be running."""
+        nothing: Any = _NothingToCompose()
+        launcher = Plugins.instance().instantiate_launcher(
+            HydraContext(nothing, nothing), Task(self._order), self._config
+        )
+        for returned in launcher.launch([[f"job={number}"] for number in numbers], 0):
+            _ = returned.return_value  # raises what the worker raised
+
+    def close(self) -> None:
+        close_process()
+
+
+class _NothingToCompose:
+    """Stands in for Hydra's config loader and callbacks, since the jobs are composed already."""
+
+    def load_sweep_config(self, config: DictConfig, overrides: list[str]) -> DictConfig:
+        config = copy.deepcopy(config)
+        config.job = int(overrides[0].removeprefix("job="))
+        return config
+
+    def on_job_start(self, **kwargs: Any) -> None: ...
+
+    def on_job_end(self, config: DictConfig, job_return: JobReturn) -> None:
+        job_return.cfg = job_return.hydra_cfg = None  # launchers keep these for every job
+
+
+def _bare_config(multirun: Multirun) -> DictConfig:
+    """Launchers pickle and log their config, so it has none of the user's values."""
+    theirs = multirun.config.hydra
+    folder = str(multirun.folder.jobs).replace("${", r"\${")
+    hydra = OmegaConf.structured(HydraConf)
+    hydra.defaults, hydra.output_subdir = [], None
+    hydra.sweep.dir, hydra.sweep.subdir = folder, "."
+    hydra.job.name, hydra.job.chdir = theirs.job.name, False
+    for key in ("launcher", "hydra_logging", "job_logging"):
+        hydra[key] = OmegaConf.to_container(theirs[key], resolve=True)
+    hydra.job.env_set = OmegaConf.to_container(theirs.job.env_set, resolve=True)
+    return OmegaConf.create({"hydra": hydra, "job": None})
+
+
+def _check(kind: str, settings: DictConfig) -> None:
+    if kind == "joblib" and settings.n_jobs == 0:
+        raise UsageError("hydra.launcher.n_jobs=0: give a number of jobs, or -1 for one per core.")
+    if kind.startswith("submitit") and settings.nodes * settings.tasks_per_node > 1:
+        raise UsageError(
+            "A job is one process. Leave hydra.launcher.nodes and tasks_per_node at 1."
+        )
+    if kind == "ray":
+        if not (settings.ray.init.get("address") or os.environ.get("RAY_ADDRESS")):
+            raise UsageError(
+                "Name the Ray cluster with hydra.launcher.ray.init.address=HOST:PORT. `local` "
+                "starts one, and Ray then contacts cloud metadata addresses: see docs/clusters.md. "
+                "On one machine, hydra/launcher=joblib is simpler."
+            )
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
