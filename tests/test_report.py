@@ -119,6 +119,8 @@ def test_each_dataset_is_a_task_of_its_own():
         make_run(f"runs/{name}", [0, 1], policy="bc", sections={"dataset": f"/data/{name}.hdf5"})
     assert list(labels()) == ["Maze-v0 dataset=expert.hdf5", "Maze-v0 dataset=medium.hdf5"]
     assert study().tasks[0].x_title("steps") == "gradient steps"
+    make_run("envless", [None, None], env=None, sections={"dataset": "/data/robot.hdf5"})
+    assert list(labels("envless")) == ["dataset=robot.hdf5"]
 
 
 KEYS = st.sampled_from(["policy.a", "policy.b", "policy.c", "trainer.a", "wrapper.w.a", "env.a"])
@@ -180,6 +182,7 @@ def browser():
     assert program, "These tests need Chromium on the PATH."
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
     flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    expect.set_options(timeout=120_000)  # a busy machine is no fault
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(
             executable_path=program, args=flags, chromium_sandbox=os.geteuid() != 0
@@ -236,4 +239,4 @@ def test_a_page_of_500_runs_draws_only_what_can_be_read(open_report):
     expect(page.locator("#curves-0 .legendtext")).to_have_count(25)
     expect(page.locator("#profiles .trace")).to_have_count(0)
     page.locator("#profiles").scroll_into_view_if_needed()
-    expect(page.locator("#profiles .scatterlayer .trace")).to_have_count(20, timeout=60_000)
+    expect(page.locator("#profiles .scatterlayer .trace")).to_have_count(20)

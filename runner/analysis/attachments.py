@@ -51,9 +51,10 @@ def main(kind: str, folder: str) -> None:
     if kind == "model":
         save_mlflow_model(run, Attached(run.folder).model)
     else:
+        from runner.analysis.evaluation import with_env_settings
         from runner.analysis.video import film
 
-        film(run, run.config(), 0, Attached(run.folder).video)
+        film(run, with_env_settings(run, []), 0, Attached(run.folder).video)
 
 
 if __name__ == "__main__":

@@ -38,13 +38,16 @@ def with_env_settings(run: SavedRun, overrides: Sequence[str]) -> dict[str, Any]
             )
     changes.apply(config, words)
     check_outline(config)
+    _check_has_env(config)
     trainer = config["trainer"]
     trainer["test_max_steps"] = check_value(Count | None, trainer["test_max_steps"], _CUT)
     return config
 
 
 def open_run(run: SavedRun, most_envs: int, seed: int) -> tuple[Policy, Pool, Engine]:
-    return _open(run, run.config(), most_envs, seed)
+    config = run.config()
+    _check_has_env(config)
+    return _open(run, config, most_envs, seed)
 
 
 def evaluate(run: SavedRun, config: dict[str, Any], episodes: int, seed: int) -> Summary:
@@ -72,6 +75,11 @@ def check_spaces(policy: Policy, envs: Pool) -> None:
             f"{policy.observation_space} and acts in {policy.action_space}, and the env has "
             f"{envs.observation_space} and {envs.action_space}."
         )
+
+
+def _check_has_env(config: dict[str, Any]) -> None:
+    if not config["env"]["id"]:
+        raise UsageError("This run was trained without an env. To evaluate it in one, add env=ID.")
 
 
 def _open(

@@ -21,7 +21,7 @@ from runner.files import replacing
 from runner.noise import GlobalStreams
 from runner.policies.agent import Agent
 from runner.policies.base import Policy
-from runner.spaces import MASK, Array, Space, as_value, leaves, pack, pick
+from runner.spaces import ITEMS, MASK, PRESENT, UNMASKED, Array, Space, as_value, leaves, pack, pick
 
 TOLERANCE = 1e-4
 _CHECKED = 64  # observations
@@ -36,7 +36,7 @@ class Exported:
     inputs: Arrays
     actions: Array
     error: float  # the largest difference from the agent
-    outside: list[str]  # the wrappers that must still come between the env and the file
+    outside: list[str]  # what must still be done between the env and the file
 
 
 class _Acting(nn.Module):
@@ -97,9 +97,16 @@ def export(run: SavedRun, path: Path) -> Exported:
             partial.write_bytes(content)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error}") from error
-    wrappers = run.config()["wrapper"].items()
-    outside = [name for name, settings in wrappers if not settings.get("train_only")]
-    return Exported(inputs, actions, difference, outside)
+    return Exported(inputs, actions, difference, _outside(run.config(), list(paths.values())))
+
+
+def _outside(config: dict[str, Any], paths: list[tuple[str, ...]]) -> list[str]:
+    keys, wrappers = {key for path in paths for key in path}, config["wrapper"].items()
+    steps = [f"padding each Sequence into {ITEMS} and {PRESENT}"] if ITEMS in keys else []
+    steps += [f"the wrapper {name}" for name, each in wrappers if not each.get("train_only")]
+    if UNMASKED in keys:
+        steps.append(f"giving the observation as {UNMASKED}, and the info's mask as {MASK}")
+    return steps
 
 
 def _input_paths(space: Space) -> dict[str, tuple[str, ...]]:
@@ -202,13 +209,16 @@ def _to_onnx(module: nn.Module, inputs: Arrays, nested: bool) -> tuple[bytes, Lo
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         return lambda rows: np.asarray(session.run(["action"], rows)[0])
 
-    program: Any = torch.onnx.export(
-        _trace(module, inputs, nested),
-        input_names=list(inputs),
-        output_names=["action"],
-        verbose=False,
-    )
-    program.rename_axes({program.model.graph.inputs[0].shape[0]: "batch"})
+    traced = _trace(module, inputs, nested)
+    program: Any = torch.onnx.export(traced, output_names=["action"], verbose=False)
+    graph = program.model.graph
+    # torch names its values after their operations, and a Dict's key may be `view` too.
+    for value in [*graph.initializers.values(), *(out for node in graph for out in node.outputs)]:
+        if value.name in inputs:
+            value.name = f"inner/{value.name}"
+    for value, name in zip(graph.inputs, inputs, strict=True):
+        value.name = name
+    program.rename_axes({graph.inputs[0].shape[0]: "batch"})
     return program.model_proto.SerializeToString(), load
 
 

@@ -15,7 +15,7 @@ from runner.config.environments import env_factory
 from runner.config.saved import SavedRun
 from runner.engine.graphs import Engine
 from runner.envs import SyncPool
-from runner.envs.factory import Env
+from runner.envs.layers import Env
 from runner.errors import TrainingError, UsageError, import_extra, install_hint
 from runner.files import replacing
 from runner.noise import GlobalStreams

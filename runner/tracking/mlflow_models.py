@@ -31,11 +31,12 @@ def log_model(client: Any, run: Any, path: Path, register_as: str | None) -> Non
         )
         client.log_outputs(run_id, [output])
     if register_as:
-        _register(client, register_as, run_id, model.model_id)
+        _register(client, register_as, run_id, model)
 
 
-def _register(client: Any, name: str, run_id: str, model_id: str) -> None:
-    source = f"models:/{model_id}"
+def _register(client: Any, name: str, run_id: str, model: Any) -> None:
+    # For a source of models:/ID, MLflow would look in its global store and not in the client's.
+    source = model.artifact_location
     versions = client.search_model_versions(f"run_id = '{run_id}'")
     if (name, source) in [(version.name, version.source) for version in versions]:
         return
@@ -44,4 +45,4 @@ def _register(client: Any, name: str, run_id: str, model_id: str) -> None:
     except import_mlflow().MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    client.create_model_version(name, source, run_id, model_id=model_id)
+    client.create_model_version(name, source, run_id, model_id=model.model_id)

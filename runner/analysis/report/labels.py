@@ -18,7 +18,7 @@ _IMMATERIAL = (
     "trainer.keep_checkpoints",
     "trainer.step_per_log",
 )
-_OF_TASK = ("env", "dataset")
+_OF_TASK = ("env.id", "env.kwargs", "env.max_episode_steps", "dataset", "trainer.reward_metric")
 _MOST_IN_LABEL = 3  # settings that the user did not type
 
 
@@ -28,7 +28,7 @@ def _under(key: str, sections: Iterable[str]) -> bool:
 
 def split(run: Run) -> tuple[Settings, Settings]:
     """The settings of the run's task, and those of its method."""
-    task: Settings = {}
+    task = {"env.id": ""}  # offline training needs no env
     # A class may serve several files in conf/policy/, so the file's name is the better one.
     policy, named, _ = run.name.partition(" on ")
     method = {"policy": policy if named else run.settings.get("policy._target_", "policy")}

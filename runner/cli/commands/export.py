@@ -29,7 +29,7 @@ def main(words: list[str]) -> int:
             shape = ", ".join(["batch", *map(str, array.shape[1:])])
             say(f"{side + ':':<9}{name}, {array.dtype} [{shape}]")
     if exported.outside:
-        say(f"Outside: the wrappers {', '.join(exported.outside)}. Give the file what they return.")
+        say(f"Left outside the file, for you to do in this order: {'; '.join(exported.outside)}.")
     else:
         say("It takes the env's own observations, and answers with the env's own actions.")
     return 0
