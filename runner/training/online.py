@@ -85,4 +85,6 @@ class OnlineTrainer(Trainer):
         self.exploration.load_state_dict(state["exploration"])
         self.actor.load_state_dict(state["actor"])
         self.lost_envs = self.collector.load_state_dict(state["collector"])
+        if not self.envs.repeatable:
+            self.doubts.append("this collector takes the envs' steps in whatever order they come")
         self._unlogged = [Episode(*episode) for episode in state["unlogged"]]

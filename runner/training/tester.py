@@ -29,6 +29,7 @@ class Tester:
         self._max_steps = max_steps or (None if envs.time_limits else _ENDLESS)
         self._has_warned = False
         self._alone = False  # only the first env is used
+        self._used = False  # the envs are those of the last test
 
     def test(self, episodes: int, seed: int, poll: Callable[[], None] = lambda: None) -> Summary:
         """`poll` is called at each step, and may raise to abandon the test."""
@@ -41,6 +42,10 @@ class Tester:
                 "one env. With a method shard(index, count), the envs could share the work."
             )
             summary = self._run(episodes, seed, poll)
+        elif ran_out and self._used:
+            # They went on from where the last test stopped. Having run out, they are made anew.
+            summary = self._run(episodes, seed, poll)
+        self._used = len(summary.episodes) == episodes
         if not summary.episodes:
             raise TrainingError("In a test: the env has run out of episodes before its first.")
         if (cut := sum(episode.cut for episode in summary.episodes)) and not self._has_warned:
