@@ -7,5 +7,6 @@ policy:
   epsilon: lin_1_to_0.05_over_50%
 
 trainer:
+  total_steps: 50_000
   update_per_step: 0.5
   episode_per_test: 50

@@ -1,0 +1,7 @@
+defaults:
+  - /preset/dqn/atari
+  - _self_
+
+policy:
+  v_min: -10
+  v_max: 10

@@ -1,0 +1,2 @@
+defaults:
+  - /preset/dqn/atari

@@ -1,0 +1,6 @@
+defaults:
+  - /preset/c51/atari
+  - _self_
+
+policy:
+  epsilon: 0
