@@ -1,4 +1,5 @@
 defaults:
+  - family/neural
   - family/offline
   - _self_
 

@@ -4,3 +4,4 @@ defaults:
 
 _target_: runner.training.OfflineTrainer
 batch_size: 256
+held_out: 0.05

@@ -1,31 +1,74 @@
 """Update on a fixed dataset."""
 
-from typing import Any
+import logging
+from typing import Annotated, Any
 
+import numpy as np
 import torch
+from gymnasium import spaces
+from pydantic import Field
 
-from runner.settings import Count
+from runner.data import Dataset, Sample
+from runner.errors import UsageError
+from runner.settings import Count, NonNegative
+from runner.spaces import MASK, Array, has_mask
+from runner.training.held_out import HeldOut, choose_held_out
 from runner.training.replay import Replay
 from runner.training.trainer import Parts, Trainer
 
-_CHUNK_ROWS = 1 << 16
+log = logging.getLogger(__name__)
+
+_CHUNK_BYTES = 1 << 24
 
 
 class OfflineTrainer(Trainer):
     kind = "offline"
     unit = "gradient steps"
 
-    def __init__(self, parts: Parts, *, batch_size: Count, **settings: Any) -> None:
+    def __init__(
+        self,
+        parts: Parts,
+        *,
+        batch_size: Count,
+        held_out: Annotated[NonNegative, Field(lt=0.5)],
+        **settings: Any,
+    ) -> None:
         super().__init__(parts, **settings)
-        assert parts.buffer is not None
-        for start in range(0, len(parts.buffer), _CHUNK_ROWS):
-            rows = parts.buffer.rows[start : start + _CHUNK_ROWS]
+        dataset = parts.buffer
+        assert isinstance(dataset, Dataset)
+        self._name, self._fingerprint = (
+            dataset.name,
+            dataset.fingerprint,
+        )  # before any row is changed
+        held = _set_apart(dataset, held_out)
+        self._prepare(dataset, held)
+        self._training_rows = np.flatnonzero(~held)
+        self._replay = Replay(self, dataset, batch_size, self._draw)
+        self._held_out = None
+        if held.any():
+            self._held_out = HeldOut(dataset, np.flatnonzero(held), batch_size, parts.engine.device)
+        elif held_out:
+            log.info(
+                "The dataset is too small to hold any of it out, so there is no held-out loss."
+            )
+
+    def _prepare(self, dataset: Dataset, held: Array) -> None:
+        policy, step = self.policy, max(1, _CHUNK_BYTES // dataset.row_type.itemsize)
+        masked = has_mask(policy.observation_space)
+        for start in range(0, len(dataset), step):
+            rows, trained = dataset.rows[start : start + step], ~held[start : start + step]
             # A dataset holds the env's actions, and a policy learns on its own scale.
-            actions = torch.tensor(rows["action"], device=parts.engine.device)
-            rows["action"] = self.policy.action_map.inverse(actions).cpu().numpy()
-            if self.policy.normalizer is not None:
-                self.policy.normalizer.add(rows["obs"])
-        self._replay = Replay(self, parts.buffer, batch_size)
+            actions = torch.tensor(rows["action"], device=self.parts.engine.device)
+            rows["action"] = policy.action_map.inverse(actions).cpu().numpy()
+            if masked and isinstance(policy.action_space, spaces.Discrete):
+                _check_allowed(rows, start, dataset.name)
+            if policy.normalizer is not None and trained.any():
+                policy.normalizer.add(rows["obs"][trained])
+
+    def _draw(self, sample: Sample, rng: np.random.Generator) -> None:
+        # Scaled floats take half the time of rng.integers.
+        places = rng.random(len(sample.indices)) * len(self._training_rows)
+        sample.indices[:] = self._training_rows[places.astype(np.int64)]
 
     @property
     def step(self) -> int:
@@ -37,3 +80,36 @@ class OfflineTrainer(Trainer):
 
     def planned_calls(self) -> tuple[int, int]:
         return 0, self.total_steps
+
+    def drain_metrics(self) -> dict[str, float]:
+        metrics = super().drain_metrics()
+        epoch_ends = self.step % self.step_per_epoch == 0 or self.step >= self.total_steps
+        if self._held_out is not None and epoch_ends:
+            metrics |= self._held_out.losses(self.policy)
+        return metrics
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"dataset": self._fingerprint}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if state["dataset"] != self._fingerprint:
+            self.doubts.append(f"the dataset has changed: {self._name} has other rows than before")
+
+
+def _set_apart(dataset: Dataset, share: float) -> Array:
+    """Flags the held-out rows, and ends any episode that runs into them, for n-step returns."""
+    rows, held = dataset.rows, choose_held_out(dataset.ends(), share)
+    borders = np.flatnonzero(np.diff(held))
+    rows["truncated"][borders] |= ~rows["terminated"][borders]
+    return held
+
+
+def _check_allowed(rows: Array, first_row: int, name: str) -> None:
+    """The likelihood of a forbidden action is 0, so no loss on it would mean anything."""
+    forbidden = np.flatnonzero(rows["obs"][MASK][np.arange(len(rows)), rows["action"]] == 0)
+    if len(forbidden):
+        raise UsageError(
+            f"{name}: row {first_row + forbidden[0]:,} takes an action that its {MASK} "
+            "forbids. A mask is 1 for the actions that are allowed."
+        )

@@ -1,5 +1,5 @@
+# Comes after the family that a policy's networks are from.
 defaults:
-  - neural
   - _self_
   - override /trainer: offline
   - override /buffer: null

@@ -1,0 +1,12 @@
+policy:
+  hidden_sizes: [64, 64]
+  lr: 3e-3
+  critic_lr: null
+  gamma: 0.98
+  tau: 0.05
+  conservative_weight: 1
+
+trainer:
+  total_steps: 2000
+  step_per_epoch: 500
+  batch_size: 128
