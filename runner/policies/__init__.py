@@ -6,10 +6,14 @@ from runner.policies.actor_critic import ActorCritic
 from runner.policies.agent import Agent
 from runner.policies.base import Act, Batch, Losses, Policy
 from runner.policies.bc import BC
+from runner.policies.bcq import BCQ
 from runner.policies.c51 import C51
+from runner.policies.cql import CQL
+from runner.policies.crr import CRR
 from runner.policies.ddpg import DDPG
 from runner.policies.dqn import DQN
 from runner.policies.fqf import FQF
+from runner.policies.iql import IQL
 from runner.policies.iqn import IQN
 from runner.policies.neural import NeuralPolicy
 from runner.policies.npg import NPG
@@ -24,16 +28,21 @@ from runner.policies.redq import REDQ
 from runner.policies.reinforce import REINFORCE
 from runner.policies.sac import SAC
 from runner.policies.td3 import TD3
+from runner.policies.td3_bc import TD3BC
 from runner.policies.tqc import TQC
 from runner.policies.trpo import TRPO
 
 __all__ = [
     "A2C",
     "BC",
+    "BCQ",
     "C51",
+    "CQL",
+    "CRR",
     "DDPG",
     "DQN",
     "FQF",
+    "IQL",
     "IQN",
     "NPG",
     "PPO",
@@ -43,6 +52,7 @@ __all__ = [
     "REINFORCE",
     "SAC",
     "TD3",
+    "TD3BC",
     "TQC",
     "TRPO",
     "Act",
