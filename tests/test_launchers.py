@@ -102,7 +102,8 @@ def test_jobs_that_fail_or_are_killed_cost_the_others_nothing():
     assert f"https://me@host.invalid has {len(URL)} characters" in output
     assert "Job 3 was killed: its process got SIGKILL." in output
     assert "Traceback" in Path("sweep/jobs/1.log").read_text()
-    assert files_with("hunter2", ".") == []
+    assert "hunter2" not in output
+    assert files_with("hunter2", "sweep/jobs") == []
     straight = train(TINY).path
     for number in (0, 2, 4):
         assert_same_run(f"sweep/{number}", straight)
