@@ -18,15 +18,21 @@ Train
   python -m runner env=Pendulum-v1 policy=sac
   python -m runner env=CartPole-v1 policy=ppo collector.num_envs=4 trainer.total_steps=2e5
   python -m runner env=my_envs:Maze-v0 +env.kwargs.size=9 policy=dqn policy.lr=lin_1e-3
-  python -m runner env=CartPole-v1 policy=bc dataset=cartpole.hdf5
+  python -m runner policy=iql dataset=pendulum.hdf5
   python -m runner experiment=NAME                       conf/experiment/NAME.yaml
-  python -m runner -m env=CartPole-v1 policy=ppo,dqn seed=0,1,2
-  python -m runner resume=RUN [trainer.total_steps=2e6]
+  python -m runner resume=RUN_OR_SWEEP [trainer.total_steps=2e6]
+
+Sweep and tune
+  python -m runner -m env=CartPole-v1 policy=ppo,dqn seed=0,1,2 [hydra/launcher=joblib]
+  python -m runner -m env=CartPole-v1 policy=ppo hydra/sweeper=optuna 'policy.lr=interval(0,1e-3)'
 
 Use a run (RUN is its folder, one of its checkpoints, or its MLflow id)
-  python -m runner evaluate RUN [--episodes N] [--seed S] [--json]
+  python -m runner evaluate RUN [--episodes N] [--seed S] [--video FILE] [--json]
   python -m runner record RUN --steps N --output FILE
-  python -m runner ui                                    MLflow's table of runs
+  python -m runner export RUN --output FILE.onnx|FILE.pt2
+  python -m runner report RUN_OR_SWEEP... --output FILE.html
+  python -m runner sync RUN                              send what its trackers still lack
+  python -m runner list | ui                             what there is; MLflow's table of runs
 
 Choose
   env=      any Gymnasium id, or MODULE:ID

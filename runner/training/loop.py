@@ -20,6 +20,7 @@ from runner.runs.folder import RunFolder
 from runner.runs.metrics import MetricsLog
 from runner.runs.result import Result, Status
 from runner.spaces import describe
+from runner.tracking.uris import without_password
 from runner.training.callbacks import Run
 from runner.training.interrupts import Interrupted, Interrupts
 from runner.training.tester import Tester, metrics_of
@@ -73,7 +74,7 @@ class Loop:
             raise
         except BaseException as error:
             with contextlib.suppress(OSError):  # the first error says more
-                self._report("failed", f"{type(error).__name__}: {error}")
+                self._report("failed", without_password(f"{type(error).__name__}: {error}"))
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise TrainingError(
                     f"The disk is full. The last checkpoint is intact: free some space, and "
