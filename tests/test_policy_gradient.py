@@ -73,6 +73,15 @@ def test_a_normalised_critic_works_in_units_of_the_returns_deviation():
     assert rollout.estimates["target"] == pytest.approx(np.array([2, 2, 5, 9, 17]) / 4)
 
 
+def test_the_critic_s_unit_does_not_feed_on_the_critic_s_own_predictions():
+    policy = make("a2c", TWO, "policy.gae_lambda=0")
+    set_output(policy.critic_out, [5.0])
+    for _ in range(30):  # with no gradient step, so that only the unit moves
+        policy.learn(Rollout(policy))
+    assert policy.returns.std() > 5
+    assert (policy.returns.std() * policy.critic_out.bias).item() == pytest.approx(5, rel=0.01)
+
+
 @pytest.mark.parametrize(("recompute", "assessments"), [(True, 3), (False, 1)])
 def test_advantages_are_recomputed_before_each_pass_or_not(recompute, assessments):
     policy = make("ppo", TWO, f"policy.recompute_advantage={recompute}")

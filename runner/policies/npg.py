@@ -49,6 +49,7 @@ class NaturalGradient(PolicyGradient):
         if self.critic is self.actor:
             raise ValueError("shared_trunk must be false: the critic's steps would move the actor.")
         self.cg_iterations, self.critic_steps = cg_iterations, critic_steps
+        self.step_cost = 2 * cg_iterations + critic_steps
         self.damping = Rate(damping)
         # Never stepped. It lays the actor's weights and gradients out as vectors.
         self.flat_actor = self.optimize(self.actor, self.actor_out, self.head)

@@ -45,6 +45,7 @@ class OnPolicy(Policy):
     """`learn` is ordinary Python, so the control flow that depends on data goes there."""
 
     trainers = ("onpolicy",)
+    step_cost = 1  # of a minibatch, in plain gradient steps; it tells whether compiling pays
 
     def learn(self, rollout: Rollout) -> None:
         raise NotImplementedError

@@ -101,6 +101,11 @@ class PolicyGradient(NeuralPolicy, OnPolicy):
                 break
         if self.returns is not None:
             self.returns.add(torch.from_numpy(scale * estimates["target"]))
+            # A larger unit must not inflate the predictions, or they would raise it again, without
+            # end. So the last layer shrinks to match, as in Pop-Art (van Hasselt et al., 2016).
+            with torch.no_grad():
+                for parameter in self.critic_out.parameters():
+                    parameter.mul_((scale / self.returns.std()).clamp(max=1))
 
     def learn_pass(self, rollout: Rollout) -> bool:
         """One pass over the rollout. False ends the passes early."""

@@ -45,6 +45,7 @@ class PSRL(OnPolicy):
 
     action_spaces = (spaces.Discrete,)
     tabular = True
+    step_cost = 0
     visits: Tensor  # [state, action, next state]; the last next state is the episode's end
     reward_sums: Tensor
     masks: Tensor  # each state's latest

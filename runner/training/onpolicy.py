@@ -46,4 +46,5 @@ class OnPolicyTrainer(OnlineTrainer):
 
     def planned_calls(self) -> tuple[int, int]:
         updates = math.ceil(self.total_steps / self.batch_rows) * self._passes
-        return self.total_steps // self.envs.num_envs, updates if self.policy.updates() else 0
+        cost = self.policy.step_cost if isinstance(self.policy, OnPolicy) else 0
+        return self.total_steps // self.envs.num_envs, updates * cost
