@@ -1,12 +1,16 @@
+collector:
+  num_envs: 8
+
 policy:
   hidden_sizes: [64, 64]
-  lr: lin_1e-3
+  normalize_obs: true
+  lr: lin_2e-3
+  n_step: 8
+  target_update: 50
+  epsilon: lin_1_to_0.05_over_10%
   v_min: 0
 
 trainer:
-  update_per_step: 0.5
-  step_per_epoch: 2500
-  episode_per_test: 20
-
-collector:
-  num_envs: 4
+  update_per_step: 0.25
+  step_per_epoch: 2000
+  episode_per_test: 24
