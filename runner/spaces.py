@@ -33,7 +33,7 @@ def children(space: Space) -> dict[str, Space] | None:
     raise UsageError(
         f"The space {space} is not supported. Add a wrapper that turns it into Box, Discrete, "
         "MultiDiscrete, MultiBinary, or a Dict, Tuple or Sequence of these."
-        + (" wrapper=[flatten] does." if space.is_np_flattenable else "")
+        + (" wrapper=[flatten] does." if isinstance(space, spaces.Text | spaces.OneOf) else "")
     )
 
 

@@ -20,6 +20,8 @@ from runner.spaces import ITEMS, PRESENT, pack, padded
 
 REFUSED = {
     "text": r"wrapper=\[flatten\] does",
+    "one_of": r"wrapper=\[flatten\] does",
+    "custom": "not supported",
     "graph": "not supported",
     "numbered": "must be text",
     "empty": "is empty",
@@ -60,9 +62,23 @@ def test_any_other_space_is_refused_with_the_reason(space):
         train(f"env=worlds:TwoSigns +env.kwargs.space={space}", *BRIEFLY)
 
 
-def test_the_cure_for_text_works():
-    run = "env=worlds:TwoSigns +env.kwargs.space=text wrapper=[flatten]"
+@pytest.mark.parametrize(
+    ("space", "wrapper"), [("text", "flatten"), ("one_of", "flatten"), ("sequence", "frame_stack")]
+)
+def test_wrappers_get_the_env_s_own_space(space, wrapper):
+    run = f"env=worlds:TwoSigns +env.kwargs.space={space} wrapper=[{wrapper}]"
     assert train(run, *BRIEFLY).gradient_steps == 40
+
+
+def test_actions_in_a_dict_are_refused():
+    with pytest.raises(runner.UsageError, match="cannot act in Dict"):
+        train("env=CartPole-v1 policy=ppo +wrapper.nest._target_=test_spaces.nest_actions")
+
+
+def nest_actions(env):
+    return gym.wrappers.TransformAction(
+        env, lambda a: a["push"], spaces.Dict(push=env.action_space)
+    )
 
 
 def test_envs_whose_spaces_differ_are_refused():

@@ -70,6 +70,11 @@ def _picture(*shape, high=255):
     return spaces.Box(0, high, shape, np.uint8)
 
 
+class _Custom(spaces.Space):
+    def sample(self):
+        return self.np_random.random()
+
+
 _POINT = spaces.Box(-1, 1, (2,))
 SPACES = {
     "scalar": spaces.Box(-1, 1, ()),
@@ -91,6 +96,8 @@ SPACES = {
     ),
     "text": spaces.Text(4),
     "graph": spaces.Graph(_POINT, None),
+    "one_of": spaces.OneOf([spaces.Discrete(2), _POINT]),
+    "custom": _Custom(),
     "numbered": spaces.Dict({1: _POINT}),
     "empty": spaces.Dict(),
     "sequence_in_sequence": spaces.Sequence(spaces.Sequence(_POINT)),

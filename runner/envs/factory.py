@@ -47,11 +47,11 @@ class EnvFactory:
             env = gym.make(name, self.max_episode_steps, disable_env_checker=True, **self.kwargs)
         if self.reward_metric is not None:
             env = ReduceReward(env, self.reward_metric)
-        if has_sequence(env.observation_space):
-            env = PadSequences(env, self.max_sequence_length)
         space: Any = env.observation_space
         carried = wrappers and has_mask(space) and choice_count(env.action_space)
         env = _wrap(MaskToInfo(env) if carried else env, wrappers)
+        if has_sequence(env.observation_space):
+            env = PadSequences(env, self.max_sequence_length)
         outer: Any = env.observation_space
         count = choice_count(env.action_space)
         intact = has_mask(outer) and outer[MASK].shape == (count,)

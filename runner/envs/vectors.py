@@ -22,7 +22,7 @@ _PLAIN_ALE = {"reward_clipping": False, "use_fire_reset": False, "stack_num": 1}
 _UNSUPPORTED = ("batch_size", "episodic_life", "life_loss_info")
 
 
-class TrainOnly(VectorWrapper):  # type: ignore[type-arg]
+class TrainOnly(VectorWrapper):
     """Passes steps on unchanged, for the episodes' account, and says what the learner gets."""
 
     def __init__(self, env: Vector, shapers: list[_Shaper], life_loss: bool) -> None:
@@ -83,7 +83,7 @@ class _EnvPool(VectorEnv[Any, Any, Any]):
 def make_vector(factory: EnvFactory, num_envs: int, *, training: bool) -> Vector:
     _refuse_what_needs_single_envs(factory)
     atari = factory.id.startswith("ALE/")
-    kwargs = (_PLAIN_ALE if atari else {}) | factory.kwargs
+    kwargs: dict[str, Any] = (_PLAIN_ALE if atari else {}) | factory.kwargs
     if factory.max_episode_steps:
         kwargs["max_episode_steps"] = factory.max_episode_steps
     always: list[_Shaper] = []

@@ -135,7 +135,7 @@ def _one_of(stacked: Space) -> Space:
         return spaces.MultiDiscrete(stacked.nvec[:1], start=stacked.start[:1])
     assert isinstance(stacked, spaces.Box)
     low, high = np.asarray(stacked.low[0]), np.asarray(stacked.high[0])
-    return spaces.Box(low, high, dtype=stacked.dtype)  # type: ignore[arg-type]
+    return spaces.Box(low, high, dtype=stacked.dtype)
 
 
 class Encoder(nn.Module):
