@@ -4,7 +4,6 @@ Usage: python benchmarks/loading.py [ROWS...]
 """
 
 import json
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -54,7 +53,8 @@ def compare(path: str) -> dict[str, float]:
             kept = reader(path)
             times.append(time.process_time() - began)
             del kept
-    return figures | {reader.__name__: statistics.median(t) for reader, t in seconds.items()}
+    # The best, since on a virtual machine the first touch of memory can take ten times as long.
+    return figures | {reader.__name__: min(t) for reader, t in seconds.items()}
 
 
 def main(sizes: list[int]) -> None:
