@@ -72,7 +72,8 @@ class Rings:
         """Each row's successor in its episode, or the row itself if none is stored."""
         rows = self._stored(indices)
         window, inside = self._window(rows.ravel(), 2)
-        return np.where(inside[1], window[1], window[0]).reshape(rows.shape)
+        neighbours: Array = np.where(inside[1], window[1], window[0]).reshape(rows.shape)
+        return neighbours
 
     def previous(self, indices: ArrayLike) -> Array:
         """Each row's predecessor in its episode, or the row itself if none is stored."""
