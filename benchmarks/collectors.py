@@ -136,7 +136,7 @@ def compare(parts: list[str], seconds: float) -> None:
         waiting = our_speed(
             SubprocessPool(Sleeper, num_envs=NUM_ENVS, num_workers=NUM_ENVS), seconds
         )
-        ratio = our_speed(AsyncPool(Sleeper, num_envs=NUM_ENVS), seconds) / waiting
+        ratio = our_speed(AsyncPool(Sleeper, num_envs=NUM_ENVS, wait_num=1), seconds) / waiting
         print(f"async on uneven envs: {ratio:.2f} times subprocess (at least 1.5)")
 
 

@@ -29,7 +29,7 @@ from runner.envs import AsyncPool, NativePool, SubprocessPool, SyncPool
 POOLS = {
     "sync": SyncPool,
     "subprocess": functools.partial(SubprocessPool, num_workers=2),
-    "async": AsyncPool,
+    "async": functools.partial(AsyncPool, wait_num=1),
 }
 MODES = [mode.value for mode in AutoresetMode]
 NO_TESTS = "trainer.episode_per_test=0"

@@ -180,7 +180,7 @@ class AsyncPool(_Workers, StaggeredPool):
         restore: bool = True,
         *,
         num_envs: Count,
-        wait_num: Count = 1,
+        wait_num: Count,
         timeout: NonNegative | None = None,
         worker_timeout: Positive | None = None,
     ) -> None:
