@@ -59,7 +59,8 @@ def main(words: list[str]) -> int:
             while server.poll() is None and not _answers(port):
                 time.sleep(0.2)
             if server.poll() is None:
-                terminal.out.print(f"The runs are at {address}\nCtrl-C stops the server.")
+                terminal.out.print(f"The runs are at {address}")
+                terminal.out.print("A sweep's jobs are under its [+]. Ctrl-C stops the server.")
                 if not options.no_browser:
                     webbrowser.open(address)
             raise TrainingError(f"MLflow's server has stopped, with status {server.wait()}.")
