@@ -5,23 +5,28 @@ so a second call carries on where the first one stopped.
 """
 
 import argparse
-import contextlib
 import json
 import statistics
+import subprocess
 import sys
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from runner.analysis.evaluation import evaluate
-from runner.cli.main import main as command_line
+from runner.analysis.evaluation import evaluate, with_env_settings
 from runner.config.saved import SavedRun
 from runner.files import write_json
 
 EPISODES = 100
 SHARE_NEEDED = 0.8  # of the seeds
 # A run stops at a test this good. CartPole's is the most possible, so stopping changes no score.
-STOP = {"CartPole-v1": 500, "Acrobot-v1": -78, "LunarLander-v3": 240, "InvertedPendulum-v5": 1000}
+STOP = {
+    "CartPole-v1": 500,
+    "Acrobot-v1": -78,
+    "LunarLander-v3": 240,
+    "InvertedPendulum-v5": 1000,
+    "InvertedDoublePendulum-v5": 9300,
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Cell:
     goal: float
     most_steps: int
     tuned: bool = True
+    seeds: int = 5
 
     @property
     def name(self) -> str:
@@ -43,8 +49,8 @@ class Cell:
         return words + ([] if self.tuned else ["~preset", f"trainer.total_steps={self.most_steps}"])
 
 
-def row(env: str, policies: str, goal: float, most_steps: int, tuned: bool = True) -> list[Cell]:
-    return [Cell(env, policy, goal, most_steps, tuned) for policy in policies.split()]
+def row(env: str, policies: str, goal: float, most_steps: int) -> list[Cell]:
+    return [Cell(env, policy, goal, most_steps) for policy in policies.split()]
 
 
 CELLS = [
@@ -55,28 +61,23 @@ CELLS = [
     *row("Acrobot-v1", "dqn ppo", -90, 200_000),
     *row("LunarLander-v3", "ppo", 200, 1_000_000),
     *row("runner/Chain-v0", "psrl", 3400, 5000),
-    # No preset exists for these envs. The goals are Gymnasium's reward thresholds.
-    *row("InvertedPendulum-v5", "ppo sac", 950, 100_000, tuned=False),
-    *row("FrozenLake-v1", "ppo dqn sac", 0.7, 100_000, tuned=False),
-    *row("MountainCar-v0", "dqn", -110, 100_000, tuned=False),
+    # These policies have no preset for these envs. The goals are Gymnasium's reward thresholds.
+    Cell("InvertedPendulum-v5", "ppo", 950, 100_000, tuned=False, seeds=3),
+    Cell("InvertedDoublePendulum-v5", "ppo", 9100, 200_000, tuned=False, seeds=3),
+    Cell("FrozenLake-v1", "dqn", 0.7, 30_000, tuned=False, seeds=3),
+    Cell("LunarLander-v3", "dqn", 200, 100_000, tuned=False, seeds=1),
+    Cell("InvertedPendulum-v5", "sac", 950, 20_000, tuned=False, seeds=1),
+    Cell("Acrobot-v1", "sac", -100, 20_000, tuned=False, seeds=1),
 ]
 
 
-class SideBySide(SavedRun):
-    """One env for each episode, so that the policy is called once for all of them."""
-
-    def config(self) -> dict:
-        config = super().config()
-        config["collector"]["num_envs"] = EPISODES
-        return config
-
-
 def score(folder: Path, cell: Cell) -> dict:
-    run = SideBySide.find(folder)
+    run = SavedRun.find(folder)
     result, seed = run.folder.result(), run.config()["seed"]
     if result.status != "finished" or run.config()["trainer"]["total_steps"] > cell.most_steps:
         sys.exit(f"{folder} has not finished, or has a budget above {cell.most_steps:,} steps.")
-    mean = evaluate(run, EPISODES, seed).return_mean
+    config = with_env_settings(run, [f"collector.num_envs={EPISODES}"])  # all episodes at once
+    mean = evaluate(run, config, EPISODES, seed).return_mean
     return {"seed": seed, "return": mean, "step": result.best_step}
 
 
@@ -85,23 +86,22 @@ def scores_of(cell: Cell, seeds: list[int], root: Path) -> list[dict]:
     kept = folder / "scores.json"
     if not kept.exists():
         sweep = ["-m", *cell.overrides(), f"seed={','.join(map(str, seeds))}"]
-        with contextlib.redirect_stdout(sys.stderr):
-            if command_line([*sweep, f"hydra.sweep.dir={folder}"]):
-                sys.exit(f"{cell.name} did not finish.")
-            write_json(kept, {"runs": [score(folder / str(n), cell) for n in range(len(seeds))]})
+        words = [f"resume={folder}"] if folder.exists() else [*sweep, f"hydra.sweep.dir={folder}"]
+        subprocess.run([sys.executable, "-m", "runner", *words], stdout=sys.stderr, check=True)
+        write_json(kept, {"runs": [score(folder / str(n), cell) for n in range(len(seeds))]})
     return json.loads(kept.read_bytes())["runs"]
 
 
 def line(cell: Cell, scores: list[dict]) -> str:
     returns, digits = [run["return"] for run in scores], 0 if abs(cell.goal) >= 10 else 2
     met = sum(value >= cell.goal for value in returns)
-    spread = statistics.stdev(returns) if len(returns) > 1 else 0
+    spread = f" ± {statistics.stdev(returns):.{digits}f}" if len(returns) > 1 else ""
     columns = [
         cell.env,
         f"`{cell.policy}`",
         f"{cell.goal:g} within {cell.most_steps:,}",
         ", ".join(f"{value:.{digits}f}" for value in returns),
-        f"{statistics.fmean(returns):.{digits}f} ± {spread:.{digits}f}",
+        f"{statistics.fmean(returns):.{digits}f}{spread}",
         f"{statistics.median(run['step'] for run in scores):,.0f}",
         f"{met} of {len(returns)}" + ("" if met >= SHARE_NEEDED * len(returns) else ", **missed**"),
     ]
@@ -111,7 +111,7 @@ def line(cell: Cell, scores: list[dict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cells", nargs="*", help="patterns, such as 'ppo/*' or '*/defaults'")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", help="in place of each cell's own")
     parser.add_argument("--folder", type=Path, default=Path("outputs/learning"))
     options = parser.parse_args()
     cells = [cell for glob in options.cells or ["*"] for cell in CELLS if fnmatch(cell.name, glob)]
@@ -122,7 +122,8 @@ def main() -> None:
     )
     print("|---" * 7 + "|")
     for cell in dict.fromkeys(cells):
-        print(line(cell, scores_of(cell, options.seeds, options.folder.absolute())), flush=True)
+        seeds = options.seeds or list(range(cell.seeds))
+        print(line(cell, scores_of(cell, seeds, options.folder.absolute())), flush=True)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,12 @@ collector:
 policy:
   hidden_sizes: [64, 64]
   normalize_obs: true
-  lr: lin_2e-3
+  lr: 5e-4
+  critic_lr: 2e-3
   n_step: 5
   tau: 0.02
-  initial_alpha: 0.2
+  initial_alpha: 2
+  target_entropy: 0.5
 
 trainer:
   update_per_step: 0.25
