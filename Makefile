@@ -5,7 +5,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: system-packages run test test-compiled check format bench
+.PHONY: system-packages run test test-compiled check format bench bench-offline
 
 run: .venv/.run
 	$(BIN)/python -m runner $(ARGS)
@@ -31,6 +31,11 @@ format: .venv/.dev
 bench: .venv/.dev .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/command.py
+	$(BIN)/python benchmarks/shares.py
+
+bench-offline: .venv/.dev .venv-d3rlpy/.installed
+	$(BIN)/python benchmarks/offline.py
+	$(BIN)/python benchmarks/offline_speed.py
 
 # The tests need a compiler, a browser, and `ip` for a network namespace. This installs them on Debian.
 system-packages:
@@ -48,6 +53,8 @@ system-packages:
 	touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet --requirement $<
+.venv-d3rlpy/.installed: benchmarks/offline_peer.txt
+.venv-peers/.installed .venv-d3rlpy/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@

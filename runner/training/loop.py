@@ -185,7 +185,8 @@ class Loop:
         """None if it was interrupted, and on the ranks that do not test."""
         episodes, seed = self.trainer.episode_per_test, self.trainer.parts.seed
         with contextlib.suppress(Interrupted):
-            return self._tester and self._tester.test(episodes, seed, self._interrupts.check)
+            if self._tester is not None:
+                return self._tester.test(episodes, seed, self._interrupts.check)
         return None
 
     def _take_in(self, test: Summary) -> None:
