@@ -71,7 +71,8 @@ def test_a_study_prunes_finds_the_best_and_resumes_to_the_same_trials(capfd):
 
 def test_a_trial_is_the_mean_of_its_seeds_last_tests_and_a_failed_one_ends_no_study():
     space = "seed=0,1,2 policy.gamma=0.9,99 trainer.episode_per_test=9 hydra.sweeper.n_trials=4"
-    sweep("-m hydra/sweeper=optuna", TINY, space, "hydra.sweep.dir=study")
+    sweep("-m hydra/sweeper=optuna", TINY, space, "hydra.sweep.dir=a?%20")
+    Path("a?%20").rename("study")
     done = trials("study")
     outcomes = {(trial.params["policy.gamma"], trial.state.name) for trial in done}
     assert outcomes == {("0.9", "COMPLETE"), ("99", "FAIL")}

@@ -7,6 +7,7 @@ alone. So a study has one outcome, however its jobs are timed and wherever it is
 import dataclasses
 import hashlib
 import math
+import sqlite3
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -61,15 +62,12 @@ class Study:
         return next(iter(self.ranking()), None)
 
     def run(self, dispatcher: Dispatcher) -> None:
-        import sqlalchemy
-
         size = self._n_jobs or dispatcher.launcher.width or _CLUSTER_ROUND
-        address = sqlalchemy.URL.create("sqlite", database=str(self._folder.study_file))
+        # A path does not go into the URL, where a ? or a % in it would name another file.
+        connect = {"creator": lambda: sqlite3.connect(self._folder.study_file)}
+        storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs=connect)
         study = optuna.create_study(
-            storage=address.render_as_string(),
-            study_name=_NAME,
-            direction="maximize",
-            load_if_exists=True,
+            storage=storage, study_name=_NAME, direction="maximize", load_if_exists=True
         )
         self.trials = study.get_trials()
         self._save_best()
