@@ -28,7 +28,7 @@ class Multirun:
         self.loader, self.project = handover.loader, Path.cwd()
         with plain_errors(()):
             self.folder = SweepFolder(Path(os.path.abspath(config.hydra.sweep.dir)))
-            self.sweeper: Any = OmegaConf.to_container(config.hydra.sweeper)
+            self.sweeper: dict[str, Any] = _content(config.hydra.sweeper)
         self.sweeper_target: str = self.sweeper.pop("_target_", "")
         self.overrides = [word for word in handover.overrides if not is_hydras(word)]
         self.hydra_overrides = [

@@ -51,7 +51,8 @@ def _distribution(override: Override) -> BaseDistribution:
     if override.key_or_group in ("env", "env.id"):
         raise UsageError("Tuning would choose the env that pays most. Tune for one env at a time.")
     sweep: Any = override.value()
-    log = "log" in (tags := getattr(sweep, "tags", set()))
+    tags: set[str] = getattr(sweep, "tags", set())
+    log = "log" in tags
     try:
         if tags - {"log"}:
             raise ValueError("the only tag is log")
