@@ -36,17 +36,24 @@ def main(descriptor: int) -> None:
     line = Connection(descriptor)
     # The sweep's process answers Ctrl-C. SLURM sends SIGUSR2 ahead of a time-out.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _stop_once)
     signal.signal(signal.SIGUSR2, lambda *_: signal.raise_signal(signal.SIGTERM))
     inbox: queue.Queue[tuple[Order, int]] = queue.Queue()
     threading.Thread(target=_listen, args=(line, inbox), daemon=True).start()
-    with contextlib.suppress(KeyboardInterrupt, OSError):
+    with contextlib.suppress(KeyboardInterrupt):
         goes_on = True
         while goes_on:
             note, goes_on = _do(*inbox.get())
-            line.send((dataclasses.asdict(note), goes_on))
+            with contextlib.suppress(OSError):  # the worker is gone, so SIGTERM is on its way
+                line.send((dataclasses.asdict(note), goes_on))
             gc.collect()  # the run's buffer, before the next is made
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def _stop_once(number: int, frame: object) -> None:
+    """SIGTERM may come from the scheduler, the worker and the listener, all for one reason."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _listen(line: Connection, inbox: "queue.Queue[tuple[Order, int]]") -> None:
