@@ -55,7 +55,7 @@ class Found:
 
 
 def read_folders(paths: Sequence[Path], metric: str | None = None) -> Found:
-    found, folders = Found(), {}
+    found, folders = Found(), dict[Path, RunFolder]()
     for path in paths:
         below = list(_runs_below(path))
         if not below:

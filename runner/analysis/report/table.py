@@ -57,7 +57,8 @@ def as_csv(study: Study) -> str:
     writer.writerow(CSV_HEADINGS)
     for task in study.tasks:
         for group in task.groups:
-            numbers = [len(group.finished), *(_steps(group) or [None] * 2)]
+            numbers: list[object] = [len(group.finished)]
+            numbers += _steps(group) or [None] * 2
             numbers += [*(group.final or [None] * 3), *(group.best or [None] * 3)]
             names = _no_formula(task.name), _no_formula(group.label)
             writer.writerow([*names, *numbers, len(group.unfinished)])
