@@ -73,6 +73,8 @@ def main():
 
     with pytest.raises(runner.UsageError, match="multiple of the 2 ranks"):
         train(COMMON, "policy=sac trainer.batch_size=7")
+    with pytest.raises(runner.UsageError, match="collector=sync"):
+        train("env=CartPole-v1 policy=dqn collector=native")
     Path(f"seen-{ranks.rank()}.json").write_text(json.dumps(seen))
 
 

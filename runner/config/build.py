@@ -43,6 +43,7 @@ def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester |
     if kind != "offline":
         envs = envs_for_training({**config, "seed": seed})
         cleanup.callback(envs.close)
+        parallel.check_keeps_step(envs)
     episodes = make_trainer.keywords["episode_per_test"]
     if episodes and ranks.rank() == 0:
         # Making an env may draw from the global generators, and tests must leave no trace.

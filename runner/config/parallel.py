@@ -3,6 +3,7 @@
 from typing import Any
 
 from runner.engine import ranks
+from runner.envs.pool import Pool, StaggeredPool
 from runner.errors import UsageError
 from runner.nets.optimizers import Optimizer
 from runner.policies import Policy, Random
@@ -37,6 +38,12 @@ def trainer_share(settings: dict[str, Any], kind: str) -> dict[str, Any]:
         # A kill may leave the ranks one checkpoint apart.
         "keep_checkpoints": max(2, settings["keep_checkpoints"]),
     }
+
+
+def check_keeps_step(envs: Pool) -> None:
+    """The ranks share their statistics at each step, so all must step equally often."""
+    if ranks.size() > 1 and isinstance(envs, StaggeredPool):
+        raise UsageError("Under torchrun, use collector=sync or collector=subprocess.")
 
 
 def buffer_share(settings: dict[str, Any]) -> dict[str, Any]:
