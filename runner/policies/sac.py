@@ -89,7 +89,7 @@ class SAC(ActorCritic):
         if not self._masked:
             return self.target_entropy.value
         # It shrinks with the choice left. A goal out of reach would raise alpha without end.
-        left = (obs[MASK] != 0).sum(-1).clamp(min=1).log().mean()
+        left: Tensor = (obs[MASK] != 0).sum(-1).clamp(min=1).log().mean()
         return self.target_entropy.value * left / math.log(max(self.actor.size, 2))
 
     def update_critics(self, batch: Batch, noise: Noise) -> Losses:
