@@ -97,7 +97,8 @@ def write_job(folder: Path, learner: str, overrides: list[str]) -> Path:
 
 def run_ours(job: Path, overrides: list[str]) -> None:
     with scratch() as folder:
-        result = runner.run([*overrides, f"hydra.run.dir={folder / 'run'}"])
+        # Runs this short would be eager by themselves, but many of them share each build.
+        result = runner.run([*overrides, "engine.mode=compiled", f"hydra.run.dir={folder / 'run'}"])
         mean = score(SavedRun.find(result.path))
     update_ms = 1000 * result.train_seconds / result.gradient_steps
     job.with_suffix(".result").write_text(json.dumps({"return": mean, "update_ms": update_ms}))

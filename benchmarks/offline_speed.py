@@ -33,8 +33,8 @@ def main() -> None:
             record(SavedRun.find(chance.path), 5000, 0)[0].save(folder / f"{env}.hdf5")
         for env, policy, sizes, steps in WORKLOADS:
             overrides = overrides_of(env, policy, folder / f"{env}.hdf5", seed=0)
-            overrides += [f"trainer.total_steps={steps}", "engine.mode=compiled"]
-            overrides += [f"trainer.step_per_log={steps}"] + ["~preset"] * (sizes == "defaults")
+            overrides += [f"trainer.total_steps={steps}", f"trainer.step_per_log={steps}"]
+            overrides += ["~preset"] * (sizes == "defaults")
             jobs = [write_job(folder, name, overrides) for name in ("ours", "d3rlpy")]
             run_ours(jobs[0], overrides)
             run_peer(jobs[1:], python)

@@ -52,9 +52,9 @@ class CQL(SAC):
         )
 
     def td_target(self, batch: Batch, noise: Noise) -> Tensor:
-        """Without SAC's entropy bonus."""
+        """The value of the action that a test would take, without SAC's entropy bonus."""
         with torch.no_grad():
-            action = self.act(batch.next_obs, None if self.discrete else noise).action
+            action = self.act(batch.next_obs, None).action
             next_q = self.q(self.target_critics, batch.next_obs, action).amin(0)
             return batch.reward + batch.discount * next_q
 

@@ -1,7 +1,6 @@
 policy:
   hidden_sizes: [64, 64]
   lr: 3e-3
-  critic_lr: null
   gamma: 0.95
   tau: 0.05
   alpha: 1
