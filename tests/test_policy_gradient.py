@@ -139,7 +139,9 @@ def test_npg_s_step():
     # The gradient is 1.25 (1, -1), an eigenvector of the Fisher matrix with 2 * 0.25 * 0.75.
     step = 0.1 * 1.25 / (0.375 + 0.125)
     policy.update(two_rows(), Noise(0))
-    assert policy.actor_out.bias.tolist() == pytest.approx(np.log([0.25, 0.75]) + [step, -step])
+    assert policy.actor_out.bias.tolist() == pytest.approx(
+        np.log([0.25, 0.75]) + np.array([step, -step])
+    )
     assert policy.update_critic(two_rows(), Noise(0))["value"] == 2.5
 
 
