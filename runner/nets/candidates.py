@@ -16,4 +16,4 @@ def on_many(network: Network | Target, obs: Obs, actions: Tensor) -> Tensor:
     features = inner.encoder(obs).expand(actions.shape[0], -1, -1)
     inputs = torch.cat([features, actions.expand(-1, features.shape[1], -1)], -1)
     out: Tensor = inner.layers(inputs.flatten(0, 1))
-    return out.unflatten(-2, (actions.shape[0], -1))
+    return torch.unflatten(out, -2, (actions.shape[0], -1))

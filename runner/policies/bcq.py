@@ -92,7 +92,7 @@ class BCQ(ActorCritic):
         posterior = Gaussian(mean, log_std.clamp(*_LOG_STD_RANGE))
         rebuilt: Tensor = self.decoder(batch.obs, posterior.sample(noise)).tanh()
         prior = Gaussian(torch.zeros_like(mean), torch.zeros_like(mean))
-        kl = posterior.kl(prior).mean() / mean.shape[-1]
+        kl: Tensor = posterior.kl(prior).mean() / mean.shape[-1]
         return (rebuilt - batch.action).square().mean() + _KL_WEIGHT * kl
 
     def next_value(self, batch: Batch, noise: Noise) -> Tensor:
