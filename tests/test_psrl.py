@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from helpers import curve
 from hypothesis import given
 from hypothesis import strategies as st
 from policy_parts import make
@@ -85,7 +86,7 @@ def test_a_model_larger_than_memory_is_refused():
 
 
 def test_it_learns_to_go_to_the_chain_s_end():
-    result = runner.run(
-        ["env=runner/Chain-v0", "policy=psrl", "tracker=[]", "trainer.episode_per_test=0"]
-    )
-    assert list(map(runner.load(result.path).act, range(5))) == [0] * 5
+    run = "env=runner/Chain-v0 policy=psrl tracker=[] trainer.episode_per_test=1"
+    result = runner.run(run.split())
+    assert curve(result.path, "test/return")[0][1] < 2500  # it did not begin with the answer
+    assert list(map(runner.load(result.path, "last").act, range(5))) == [0] * 5

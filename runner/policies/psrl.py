@@ -81,8 +81,9 @@ class PSRL(OnPolicy):
         self.register_buffer("visits", torch.zeros(states, actions, states + 1, dtype=torch.int64))
         self.register_buffer("reward_sums", torch.zeros(states, actions, dtype=torch.float64))
         self.register_buffer("masks", torch.ones(states, actions, dtype=torch.bool))
-        self.register_buffer("drawn_q", torch.randn(states, actions))  # no action is favoured yet
-        self.register_buffer("mean_q", torch.zeros(states, actions))
+        # Before any data, all actions tie. Zeros would always choose the first.
+        self.register_buffer("drawn_q", torch.randn(states, actions))
+        self.register_buffer("mean_q", torch.randn(states, actions))
 
     def state(self, obs: Obs) -> Tensor:
         parts = [pick(obs, path).long() for path in self._paths]
