@@ -85,8 +85,16 @@ def test_a_model_larger_than_memory_is_refused():
         make("psrl", TWO, "", spaces.MultiDiscrete([1000] * 3))
 
 
+class StartsWrong:
+    """One random start in 32 is the answer already."""
+
+    def before_test(self, run):
+        if run.env_step == 0:
+            run.policy.mean_q[:, 1] = run.policy.drawn_q[:, 1] = 100
+
+
 def test_it_learns_to_go_to_the_chain_s_end():
     run = "env=runner/Chain-v0 policy=psrl tracker=[] trainer.episode_per_test=1"
-    result = runner.run(run.split())
-    assert curve(result.path, "test/return")[0][1] < 2500  # it did not begin with the answer
+    result = runner.run([*run.split(), "+callbacks.start._target_=test_psrl.StartsWrong"])
+    assert curve(result.path, "test/return")[0][1] < 2000
     assert list(map(runner.load(result.path, "last").act, range(5))) == [0] * 5

@@ -97,7 +97,11 @@ class InterruptsTest(gym.Wrapper):
     """Ctrl-C in the second test, if the flag file is there."""
 
     def reset(self, *, seed=None, options=None):
-        if made[1:2] == [self.unwrapped] and len(self.unwrapped.seeds) == 1 and Path("flag").exists():
+        if (
+            made[1:2] == [self.unwrapped]
+            and len(self.unwrapped.seeds) == 1
+            and Path("flag").exists()
+        ):
             Path("flag").unlink()
             signal.raise_signal(signal.SIGINT)
         return super().reset(seed=seed)
