@@ -42,6 +42,8 @@ class Session:
     def __init__(self, multirun: Multirun, request: Request, job_module: str) -> None:
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
             raise UsageError("torchrun starts one run. Leave out -m.")
+        if os.name != "posix":
+            raise UsageError("Sweeps need POSIX signals and pipes. On Windows, use WSL.")
         self._multirun, self._request, self.folder = multirun, request, multirun.folder
         self.search = _search(multirun)
         self.launcher = Launcher(multirun, job_module)
