@@ -27,7 +27,11 @@ _WHOLE_CONFIG_GROUPS = ("experiment", "preset")
 _LIST_GROUPS = ("wrapper", "tracker", "callbacks")
 _MOST_BYTES = 1_000_000
 # By the start of their ids. Each has a file in conf/env/family/, and may have presets.
-_FAMILIES = {"ALE/": "atari", "Vizdoom": "vizdoom"}
+_FAMILIES = {
+    "atari": "ALE/",
+    "vizdoom": "Vizdoom",
+    "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid|Inverted(Double)?Pendulum|Walker2d)-v",
+}
 
 
 def folders() -> list[Path]:
@@ -43,7 +47,7 @@ def options(group: str) -> list[str]:
 
 
 def family_of(env_id: str) -> str | None:
-    return next((name for start, name in _FAMILIES.items() if env_id.startswith(start)), None)
+    return next((name for name, start in _FAMILIES.items() if re.match(start, env_id)), None)
 
 
 def preset_for(choice: str) -> str | None:

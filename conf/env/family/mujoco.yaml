@@ -1,0 +1,2 @@
+# @package _global_
+# For Gymnasium's MuJoCo locomotion and pendulum ids. They need no wrappers.

@@ -1,0 +1,12 @@
+# From the settings of Tianshou 0.4.5's MuJoCo benchmark. docs/results.md has the differences.
+collector:
+  num_envs: 64
+
+policy:
+  lr: lin_1e-3_to_6.7e-4
+  action_bound: tanh
+
+trainer:
+  total_steps: 1_000_000
+  step_per_collect: 2048
+  step_per_epoch: 50_000
