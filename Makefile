@@ -2,7 +2,7 @@ PYTHON ?= python3
 ARGS ?= env=Pendulum-v1 policy=sac
 DEBIAN := g++ git chromium iproute2
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := -m pip install --quiet --constraint constraints.txt
 
 .PHONY: system-packages run test test-compiled check format bench bench-offline
@@ -13,9 +13,10 @@ run: .venv/.run
 test: .venv/.dev system-packages
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-# Compiles every policy, where `test` compiles one of each family.
+# Compiles and exports every policy, where `test` takes one of each family.
 test-compiled: .venv/.dev
 	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/test_contract.py -k compiled
+	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/test_export.py
 
 check: .venv/.dev
 	$(BIN)/ruff check .
@@ -40,7 +41,7 @@ bench-offline: .venv/.dev .venv-d3rlpy/.installed
 # The tests need a compiler, a browser, and `ip` for a network namespace. This installs them on Debian.
 system-packages:
 	@if command -v apt-get > /dev/null && ! dpkg -s $(DEBIAN) > /dev/null 2>&1; then \
-		$(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq $(DEBIAN); \
+		$(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq --no-install-recommends $(DEBIAN); \
 	fi
 
 .venv/.run: pyproject.toml constraints.txt
