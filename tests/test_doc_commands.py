@@ -1,0 +1,68 @@
+"""Runs the manual's commands as they are written, but for their budgets."""
+
+import contextlib
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from runner.cli.main import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
+# The first never returns. The others need a cluster or an account, and have tests of their own.
+LEFT_OUT = re.compile(r"^ui$|submitit_slurm|launcher=ray|wandb")
+PROJECTS = {"new-algorithm.md": "munchausen", "environments.md": "maze", "maze": "maze"}
+STEPS = 8
+TINY = "trainer.episode_per_test=1 trainer.test_max_steps=5 engine.mode=eager device=cpu"
+SMALLER = {
+    r"seed=(0,1,2\S*|range\(\d+\))": "seed=0",
+    r"--(steps|episodes) \d+": r"--\1 20",
+    r"hydra/sweeper=optuna": r"\g<0> hydra.sweeper.n_trials=1",
+    r"env=ALE/\S+ policy=(dqn|rainbow)": r"\g<0> buffer.size=100",
+    r"my_envs:": "maze:",
+    r"\b(RUN|SWEEP)\b": r"outputs/\1",
+}
+
+
+def commands_in(page):
+    text = page.read_text().replace("\\\n", "")
+    lines = re.findall(r"^(?:\$ )?python -m runner (.*?)(?: {2,}[a-z][a-z' ,]+)?$", text, re.M)
+    return [line for line in lines if not LEFT_OUT.search(line)]
+
+
+def shrunk(line):
+    for pattern, smaller in SMALLER.items():
+        line = re.sub(pattern, smaller, line)
+    if line.startswith("resume="):
+        line = re.sub(r"total_steps=\S+", f"total_steps={2 * STEPS}", line)
+    elif "=" in line.split()[0] or line.startswith("-m"):
+        line += f" trainer.total_steps={STEPS} {TINY}"
+    return shlex.split(line)
+
+
+@pytest.fixture(scope="module")
+def earlier_work(tmp_path_factory):
+    """The folders that the pages call RUN and SWEEP."""
+    folder = tmp_path_factory.mktemp("earlier")
+    with contextlib.chdir(folder):
+        for line in ("hydra.run.dir=RUN tracker=[]", "hydra.sweep.dir=SWEEP -m seed=1,2"):
+            assert main(shrunk(f"{line} env=Pendulum-v1 policy=sac")) == 0
+    return folder
+
+
+@pytest.mark.parametrize(
+    "page", list(filter(commands_in, PAGES)), ids=lambda page: str(page.relative_to(ROOT))
+)
+def test_the_commands_run(page, earlier_work, capsys):
+    shutil.copytree(earlier_work, ".", dirs_exist_ok=True)
+    if project := PROJECTS.get(page.name) or PROJECTS.get(page.parent.name):
+        shutil.copytree(ROOT / "examples" / project, ".", dirs_exist_ok=True)
+    if page.name == "results.md":
+        shutil.copytree(ROOT / "benchmarks/curves", "benchmarks/curves")
+    for line in commands_in(page):
+        assert main(shrunk(line)) == 0, (line, capsys.readouterr())
+        for output in re.findall(r"--(?:output|video) (\S+)", line):
+            assert Path(output).stat().st_size
