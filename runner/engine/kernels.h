@@ -126,9 +126,10 @@ template <long ROW, long COLUMN> struct Matrix {
     return lanes;
   }
 
+  // No memcpy and no variable lane: given either, GCC keeps a tile's sums on the stack under AVX2.
   template <int COUNT> INLINE void store(long i, long j, Vector lanes) const {
-    if constexpr (COLUMN == 1) __builtin_memcpy(&(*this)(i, j), &lanes, 4 * COUNT);
-    else for (int lane = 0; lane < COUNT; lane++) (*this)(i, j + lane) = lanes[lane];
+    if constexpr (COLUMN == 1 && COUNT == LANES) *(Vector*)&(*this)(i, j) = lanes;
+    else UNROLL for (int lane = 0; lane < COUNT; lane++) (*this)(i, j + lane) = lanes[lane];
   }
 };
 
