@@ -1,6 +1,7 @@
 """Compiled code against torch itself, and the engine's choices and cache."""
 
 import logging
+import platform
 import random
 import subprocess
 import sys
@@ -192,6 +193,20 @@ def test_products_of_any_shape_and_layout_match_torch(target, monkeypatch):
         args = [bias, strided(rng, *batch, m, k), strided(rng, *batch, k, n)]
         cases.append((f"{number}: {m} {n} {k}", lambda *args, f=function: [f(*args)], args))
     assert_matches_torch(cases, rtol=1e-4, atol=2e-4)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="reads x86")
+@pytest.mark.parametrize("processor", ["haswell", "znver2", "icelake-server"])
+def test_a_product_keeps_its_sums_in_registers(processor):
+    """With them on the stack, wide networks train at less than half the speed."""
+    source = Path(runner.__file__).with_name("engine").joinpath("kernels.h").read_text()
+    source += "void product(Matrix<256, 1> c, Matrix<256, 1> a, Matrix<256, 1> b) {"
+    source += "  matmul<256, 256, 256>(c, a, b, NoBias{}); }"
+    command = f"g++ -std=c++17 -O2 -ffp-contract=fast -march={processor} -S -x c++ - -o -"
+    assembly = subprocess.check_output(command.split(), input=source, text=True)
+    sums = [line for line in assembly.splitlines() if "vfmadd" in line]
+    assert sums
+    assert not [line for line in sums if "%rsp" in line or "%rbp" in line]
 
 
 @pytest.mark.parametrize("seed", range(2))
