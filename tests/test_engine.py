@@ -186,7 +186,7 @@ def test_products_of_any_shape_and_layout_match_torch(target, monkeypatch):
     torch.manual_seed(0)
     for number in range(24):
         m, n, k = (rng.choice([1, 2, 3, 7, 16, 17, 33, 64, 70, 130]) for _ in range(3))
-        k = rng.choice([k, k, k, 300, 600])
+        k, m = rng.choice([k, k, k, 300, 600]), rng.choice([m, m, m, 300, 600])
         batch = rng.choice([(), (), (2,)])
         bias = strided(rng, *rng.choice([(n,), (m, 1), (m, n), (1,)]))
         function = rng.choice([torch.baddbmm if batch else torch.addmm, lambda _, a, b: a @ b])

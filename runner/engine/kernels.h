@@ -195,24 +195,34 @@ KERNEL void panel(C c, A a, B b, Bias bias) {
   }
 }
 
+// Every panel reads the whole of a, so a must be small enough to stay in the cache.
 template <int M, int N, int K, class C, class A, class B, class Bias>
-INLINE void deep_panel(C c, A a, B b, Bias bias) {
+INLINE void block(C c, A a, B b, Bias bias) {
+  constexpr int WIDTH = least(N, REGISTERS / 8 * LANES), REST = N % WIDTH;
+  for (long j = 0; j < N - REST; j += WIDTH)
+    panel<M, WIDTH, K>(c.from(0, j), a, b.from(0, j), bias.from(0, j));
+  if constexpr (REST > 0)
+    panel<M, REST, K>(c.from(0, N - REST), a, b.from(0, N - REST), bias.from(0, N - REST));
+}
+
+template <int M, int N, int K, class C, class A, class B, class Bias>
+INLINE void deep_block(C c, A a, B b, Bias bias) {
   constexpr int DEPTH = least(K, 256), REST = K % DEPTH;
-  panel<M, N, DEPTH>(c, a, b, bias);
+  block<M, N, DEPTH>(c, a, b, bias);
   if constexpr (K >= 2 * DEPTH)
     for (long k = DEPTH; k < K - REST; k += DEPTH)
-      panel<M, N, DEPTH>(c, a.from(0, k), b.from(k, 0), c);
-  if constexpr (REST > 0) panel<M, N, REST>(c, a.from(0, K - REST), b.from(K - REST, 0), c);
+      block<M, N, DEPTH>(c, a.from(0, k), b.from(k, 0), c);
+  if constexpr (REST > 0) block<M, N, REST>(c, a.from(0, K - REST), b.from(K - REST, 0), c);
 }
 
 // Vectors run along the rows of c.
 template <int M, int N, int K, class C, class A, class B, class Bias>
 INLINE void by_panels(C c, A a, B b, Bias bias) {
-  constexpr int WIDTH = least(N, REGISTERS / 8 * LANES), REST = N % WIDTH;
-  for (long j = 0; j < N - REST; j += WIDTH)
-    deep_panel<M, WIDTH, K>(c.from(0, j), a, b.from(0, j), bias.from(0, j));
+  constexpr int HEIGHT = least(M, 256), REST = M % HEIGHT;
+  for (long i = 0; i < M - REST; i += HEIGHT)
+    deep_block<HEIGHT, N, K>(c.from(i, 0), a.from(i, 0), b, bias.from(i, 0));
   if constexpr (REST > 0)
-    deep_panel<M, REST, K>(c.from(0, N - REST), a, b.from(0, N - REST), bias.from(0, N - REST));
+    deep_block<REST, N, K>(c.from(M - REST, 0), a.from(M - REST, 0), b, bias.from(M - REST, 0));
 }
 
 // Vectors run along K, which suits a single observation or a narrow head.
