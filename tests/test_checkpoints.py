@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete
 from helpers import SMALL, assert_same_run, interrupted, report, resume, train, weights, words
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runner
-from runner.runs import archive
+from runner.data import Buffer, frames, memory
+from runner.runs import archive, blocks
 from runner.runs.checkpoints import Checkpoints
 from runner.runs.folder import RunFolder
 
@@ -64,6 +66,65 @@ def test_every_kept_checkpoint_comes_back_whole(changes):
         copies.append(rows[: 1000 + start].copy())
     for file, copy in zip(checkpoints.files(), copies[-2:], strict=True):
         assert np.array_equal(checkpoints.load(file)["trainer"]["buffer"]["rows"], copy)
+
+
+def random_rows(buffer, count, rng):
+    rows = np.zeros(count, buffer.row_type)
+    for side in ("obs", "next_obs"):
+        rows[side] = rng.integers(256, size=rows[side].shape)
+    return rows
+
+
+@pytest.mark.parametrize(
+    "space", [Box(0, 255, (1500,)), Box(0, 255, (1, 80, 80), np.uint8)], ids=["rows", "frames"]
+)
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["add", "add", "extend", "extend", "set", "truncate", "clear"]),
+            st.integers(0, 1),
+            st.integers(1, 70),
+        ),
+        min_size=4,
+        max_size=10,
+    )
+)
+def test_a_checkpoint_misses_no_change_to_a_buffer(space, monkeypatch, changes):
+    monkeypatch.setattr(memory, "PIECE_BYTES", 300_000)
+    monkeypatch.setattr(frames, "PIECE_BYTES", 300_000)
+    shutil.rmtree("checkpoints", ignore_errors=True)
+    buffer, loaded = (Buffer(space, Discrete(2), 2, size=120) for _ in range(2))
+    checkpoints, rng = Checkpoints(RunFolder(Path())), np.random.default_rng(0)
+    for step, (change, env_id, count) in enumerate([("add", 0, 40), *changes]):
+        if change == "add":
+            buffer.add([env_id] * count, random_rows(buffer, count, rng))
+        elif change == "extend":
+            buffer.extend(env_id, random_rows(buffer, count, rng))
+        elif change == "set" and len(buffer):
+            buffer.set([rng.choice(buffer.indices())], random_rows(buffer, 1, rng))
+        elif change == "truncate":
+            buffer.truncate(env_id)
+        elif change == "clear":
+            buffer.clear()
+            buffer.extend(env_id, random_rows(buffer, count, rng))
+        checkpoints.save(step, {"trainer": {"buffer": buffer.state_dict()}}, keep=1)
+        loaded.load_state_dict(Checkpoints(RunFolder(Path())).load_newest()["trainer"]["buffer"])
+        np.testing.assert_equal(loaded.transitions(), buffer.transitions())
+
+
+def test_a_checkpoint_reads_only_the_new_rows_and_nothing_writes_behind_its_back(monkeypatch):
+    buffer, rng = Buffer(Box(0, 255, (11,)), Discrete(2), 4, size=200_000), np.random.default_rng(0)
+    checkpoints, hashed, digest = Checkpoints(RunFolder(Path())), [], blocks.xxh3_128_digest
+    monkeypatch.setattr(blocks, "xxh3_128_digest", lambda b: hashed.append(len(b)) or digest(b))
+    for step, count in enumerate([49_900, 250]):
+        hashed.clear()
+        for env_id in range(4):
+            buffer.extend(env_id, random_rows(buffer, count, rng))
+        checkpoints.save(step, {"trainer": {"buffer": buffer.state_dict()}}, keep=1)
+    assert 0 < sum(hashed) < 0.05 * buffer.rows.nbytes
+    with pytest.raises(ValueError, match="read-only"):
+        buffer.rows["reward"][0] = 1
 
 
 @pytest.fixture(scope="module")

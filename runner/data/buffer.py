@@ -60,10 +60,10 @@ class Buffer(Rings):
         self._void = self._bytes.dtype
 
     def clear(self) -> None:
-        self._added = [0] * self.num_envs
+        self._added, self._edition = [0] * self.num_envs, object()
         self.extras.clear()
         if self._frames is not None:
-            self._frames.clear(self.rows)
+            self._frames.clear(self._rows)
 
     def add(
         self, env_ids: Sequence[int], rows: Array, extras: Mapping[str, ArrayLike] | None = None
@@ -98,7 +98,7 @@ class Buffer(Rings):
         if self._frames is None:
             self._bytes[indices] = as_bytes(rows)
         else:
-            self._frames.write(self.rows, indices, rows, before)
+            self._frames.write(self._rows, indices, rows, before)
 
     def _check_rows(self, rows: Array, count: int) -> None:
         if rows.dtype != self.row_type:
@@ -143,6 +143,7 @@ class Buffer(Rings):
         """Overwrite stored rows. Their extra fields and priorities stay."""
         stored, rows = self._stored(indices).ravel(), rows.reshape(-1)
         self._check_rows(rows, len(stored))
+        self._edition = object()
         self._write(stored.tolist(), rows, self.previous(stored).tolist())
 
     def transitions(self) -> dict[str, Any]:
@@ -239,7 +240,7 @@ class Buffer(Rings):
     def state_dict(self) -> dict[str, Any]:
         return {
             "added": list(self._added),
-            "rings": self._filled(self.rows),
+            "rings": self._written(),
             "frames": None if self._frames is None else self._frames.state_dict(),
             "extras": {
                 name: (column.dtype.str, column.shape, self._filled(column))
@@ -250,7 +251,7 @@ class Buffer(Rings):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.clear()
         self._added = list(state["added"])
-        self._refill(self.rows, state["rings"])
+        self._refill(self._rows, state["rings"])
         if self._frames is not None:
             self._frames.load_state_dict(state["frames"], self.rows)
         for name, (dtype, shape, saved) in state["extras"].items():

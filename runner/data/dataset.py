@@ -35,6 +35,7 @@ class Dataset(Buffer):
         self._hold(observation_space, action_space, rows, 1)
         self._check_rows(rows, len(rows))
         self._added = [len(rows)]
+        self.rows = rows  # free to change, since no checkpoint holds a dataset
         self.name, self.env = name, env
         self._seams = np.union1d(np.asarray(seams, np.int64), [len(rows) - 1])
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from runner.data.memory import PIECE_BYTES, check_fits
 from runner.spaces import Array, Space, is_image, leaves, pick
+from runner.written import written
 
 _SMALLEST_FRAME = 1024  # bytes; below this, the bookkeeping costs more than it saves
 _DEEPEST_STACK = 32
@@ -32,6 +33,7 @@ class FramePool:
 
     def clear(self) -> None:
         self._blocks: list[Array] = []
+        self._editions: dict[int, object] = {}  # of the blocks unchanged since the last state_dict
         self._users = [0]  # slot 0 stands for no frame, as in a row that was never written
         self._free: list[int] = []
         self._grow()
@@ -67,6 +69,7 @@ class FramePool:
                 except ValueError:
                     slot = self._vacant()
                     self._frame(slot)[:] = frame
+                    self._editions.pop(slot // self._per_block, None)
                     known.append(slot)
                     contents.append(content)
                 self._users[slot] += 1
@@ -88,7 +91,11 @@ class FramePool:
 
     def state_dict(self) -> dict[str, Any]:
         left = range(len(self._users), 0, -self._per_block)
-        return {"blocks": [block[:n] for block, n in zip(self._blocks, left, strict=True)]}
+        blocks = [
+            written(block[:count], self._editions.setdefault(number, object()))
+            for number, (block, count) in enumerate(zip(self._blocks, left, strict=True))
+        ]
+        return {"blocks": blocks}
 
     def load_state_dict(self, state: dict[str, Any], in_use: list[Array]) -> None:
         self.clear()

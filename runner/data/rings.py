@@ -7,13 +7,17 @@ from numpy.typing import ArrayLike
 
 from runner.data.memory import fill_from, pieces
 from runner.spaces import Array, as_bytes
+from runner.written import written
 
 
 class Rings:
     """An index is a place in `rows`. It names the same transition until that is overwritten."""
 
     def __init__(self, rows: Array, num_envs: int) -> None:
-        self.rows, self.num_envs = rows, num_envs
+        self._rows, self.rows, self.num_envs = rows, rows.view(), num_envs
+        # Checkpoints must learn of each change: from `_added`, or else from a new `_edition`.
+        self.rows.flags.writeable = False
+        self._edition = object()
         self._bytes = as_bytes(rows)
         self._terminated, self._truncated = rows["terminated"], rows["truncated"]
         self._capacity = len(rows) // num_envs
@@ -103,11 +107,23 @@ class Rings:
         if added := self._added[env_id]:
             newest = self._place(env_id, added - 1)
             self._truncated[newest] |= not self._terminated[newest]
+            self._edition = object()
 
     def _filled(self, column: Array) -> list[list[Array]]:
         """For a state_dict: the parts in use of an array that has an entry for each place."""
         sizes = enumerate(self._sizes())
         return [pieces(column[env_id * self._capacity :][:size]) for env_id, size in sizes]
+
+    def _written(self) -> list[list[Array]]:
+        """`_filled` for the rows, with how many writes each piece has had."""
+        rings = self._filled(self.rows)
+        for env_id, ring in enumerate(rings):
+            (laps, cursor), start = divmod(self._added[env_id], self._capacity), 0
+            for number, piece in enumerate(ring):
+                count = laps * len(piece) + min(max(cursor - start, 0), len(piece))
+                ring[number] = written(piece, (self._edition, env_id, start), count)
+                start += len(piece)
+        return rings
 
     def _refill(self, column: Array, saved: list[list[Any]]) -> None:
         for env_id, ring in enumerate(saved):

@@ -1,11 +1,11 @@
 """Large arrays in blocks that checkpoints share, so that each writes only what has changed.
 
-A block is known by a hash of its bytes. So nothing has to report a change, and none is missed.
+A block is known by a hash of its bytes. Each is hashed anew, unless its array is `Written`.
 """
 
 import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from xxhash import xxh3_128_digest
 from runner.files import replacing
 from runner.runs.archive import DamagedError
 from runner.spaces import Array
+from runner.written import Written
 
 _BLOCK_BYTES = 1 << 16
 _BLOCKS_PER_FILE = 128
@@ -55,19 +56,41 @@ def _blocks(array: Array) -> Iterator[memoryview]:
         yield content[start : start + _BLOCK_BYTES]
 
 
+def _stale_blocks(array: Written, earlier_count: int) -> set[int]:
+    first, count = earlier_count % len(array), min(array.count - earlier_count, len(array))
+    spans = [(first, min(first + count, len(array))), (0, first + count - len(array))]
+    row_bytes = array[:1].nbytes
+    return {
+        number
+        for start, stop in spans
+        if stop > start
+        for number in range(start * row_bytes // _BLOCK_BYTES, -(-stop * row_bytes // _BLOCK_BYTES))
+    }
+
+
 class BlockStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._known: dict[bytes, tuple[str, int]] = {}  # each block's file and offset
+        self._hashed: dict[Hashable, tuple[int, list[bytes]]] = {}  # by origin: count and digests
 
     def store(self, tree: Any) -> tuple[Any, list[str]]:
         """The tree with references in place of its large arrays, and the files that they name."""
         digests: dict[int, list[bytes]] = {}
         blocks: dict[bytes, memoryview] = {}
+        earlier, self._hashed = self._hashed, {}
 
         def hash_blocks(array: Array) -> None:
-            parts = list(_blocks(array))
-            digests[id(array)] = [xxh3_128_digest(part) for part in parts]
+            parts, old, stale = list(_blocks(array)), list[bytes](), set[int]()
+            if isinstance(array, Written) and array.origin in earlier:
+                count, old = earlier[array.origin]
+                stale = _stale_blocks(array, count)
+            digests[id(array)] = [
+                xxh3_128_digest(part) if n in stale or n >= len(old) else old[n]
+                for n, part in enumerate(parts)
+            ]
+            if isinstance(array, Written) and array.origin is not None:
+                self._hashed[array.origin] = array.count, digests[id(array)]
             blocks.update(zip(digests[id(array)], parts, strict=True))
 
         _map_large(tree, hash_blocks)
