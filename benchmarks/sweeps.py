@@ -25,7 +25,7 @@ Samples = list[tuple[float, float]]  # the time, and the megabytes of all the pr
 
 
 def throughput(scale: float) -> None:
-    """The whole command, with its start-up, tracking and report."""
+    """A sweep of eight as a whole command, with its start-up, tracking and report."""
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:
         sys.exit("This needs two cores.")
@@ -38,9 +38,9 @@ def throughput(scale: float) -> None:
         for width in (1, 2):
             (place := folder / str(width)).mkdir()
             launcher = ["hydra/launcher=joblib", f"hydra.launcher.n_jobs={width}"]
-            sweep = [*RUNNER, "-m", *job, "seed=0,1", *launcher, "hydra.sweep.dir=sweep"]
+            sweep = [*RUNNER, "-m", *job, "seed=range(8)", *launcher, "hydra.sweep.dir=sweep"]
             seconds[width] = measure(sweep, place, pin=False).seconds
-            times = [point["time"] for run in place.glob("sweep/[01]") for point in points_of(run)]
+            times = [point["time"] for run in place.glob("sweep/[0-7]") for point in points_of(run)]
             training[width] = max(times) - min(times)
             print(
                 f"{width} at a time: {seconds[width]:.1f} s, {training[width]:.1f} s of it in jobs"

@@ -3,7 +3,6 @@ policy:
   lr: 3e-3
   gamma: 0.98
   tau: 0.05
-  conservative_weight: 1
 
 trainer:
   total_steps: 2000

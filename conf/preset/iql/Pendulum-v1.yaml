@@ -3,7 +3,7 @@ policy:
   lr: 3e-3
   gamma: 0.95
   tau: 0.05
-  inverse_temperature: 1
+  inverse_temperature: 0.3
 
 trainer:
   total_steps: 4000

@@ -4,7 +4,7 @@ policy:
   gamma: 0.95
   tau: 0.05
   n_step: 5
-  q_weight: 1.5
+  q_weight: 0.5  # from 0.75, it leaves the narrow expert data for actions that the critic overrates
 
 trainer:
   total_steps: 4000

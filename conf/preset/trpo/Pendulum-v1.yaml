@@ -8,4 +8,5 @@ policy:
   critic_steps: 10
 
 trainer:
+  total_steps: 250_000
   episode_per_test: 24
