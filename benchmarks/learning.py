@@ -67,6 +67,7 @@ CELLS = [
     Cell("FrozenLake-v1", "dqn", 0.7, 30_000, tuned=False, seeds=3),
     Cell("LunarLander-v3", "dqn", 200, 100_000, tuned=False, seeds=1),
     Cell("InvertedPendulum-v5", "sac", 950, 20_000, tuned=False, seeds=1),
+    Cell("InvertedDoublePendulum-v5", "sac", 9100, 30_000, tuned=False, seeds=1),
     Cell("Acrobot-v1", "sac", -100, 20_000, tuned=False, seeds=1),
 ]
 

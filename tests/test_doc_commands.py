@@ -60,7 +60,7 @@ def test_the_commands_run(page, earlier_work, capsys):
     shutil.copytree(earlier_work, ".", dirs_exist_ok=True)
     if project := PROJECTS.get(page.name) or PROJECTS.get(page.parent.name):
         shutil.copytree(ROOT / "examples" / project, ".", dirs_exist_ok=True)
-    if page.name == "results.md":
+    if "benchmarks/curves" in "".join(commands_in(page)):
         shutil.copytree(ROOT / "benchmarks/curves", "benchmarks/curves")
     for line in commands_in(page):
         assert main(shrunk(line)) == 0, (line, capsys.readouterr())
