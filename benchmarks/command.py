@@ -6,7 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from measure import PEERS_PYTHON, measure, scratch, steady_speed, train
+import numpy as np
+from measure import PEERS_PYTHON, measure, scratch, train
 from workloads import WORKLOADS
 
 PENDULUM = ["env=Pendulum-v1", "policy=sac", "device=cpu"]
@@ -36,16 +37,16 @@ def whole_command() -> None:
 
 
 def tracking_cost() -> None:
-    work = WORKLOADS["sac-64"]
-    for cores, pin in (("on the trainer's core", True), ("free to use another core", False)):
-        speeds: dict[str, list[float]] = {"[mlflow]": [], "[]": []}
-        for _ in range(ROUNDS):
-            for tracker, values in speeds.items():
-                with scratch() as folder:
-                    overrides = [*work.overrides(work.steps), f"tracker={tracker}"]
-                    values.append(steady_speed(train(overrides, folder, pin=pin)[1]))
-        tracked, untracked = map(statistics.median, speeds.values())
-        print(f"MLflow's cost, {cores}: {untracked / tracked - 1:.1%} of training time")
+    """By the tracking process's CPU time: two runs differ in speed by more than MLflow costs."""
+    work, shares = WORKLOADS["sac-64"], []
+    for _ in range(ROUNDS):
+        with scratch() as folder:
+            done, points = train(work.overrides(2 * work.steps), folder)
+        span = [points[len(points) // 2]["time"], points[-1]["time"]]
+        used = np.interp(span, list(done.children_cpu), list(done.children_cpu.values()))
+        shares.append((used[1] - used[0]) / (span[1] - span[0]))
+    print(f"MLflow's start-up and first half: {used[0]:.1f} s of CPU")
+    print(f"Its share of the core in the second half: {statistics.median(shares):.1%}")
 
 
 if __name__ == "__main__":

@@ -24,13 +24,14 @@ class Measured:
     seconds: float
     output: str
     peak_mb: float  # of the process and its children together
+    children_cpu: dict[float, float]  # seconds that its children have used, by the wall clock
 
 
 def measure(command: list[str], folder: Path, *, pin: bool = True, **variables: str) -> Measured:
     environment = {**os.environ, "MLFLOW_DISABLE_TELEMETRY": "true", **variables}
     environment.pop("MLFLOW_TRACKING_URI", None)
     with tempfile.TemporaryFile("w+") as log:
-        began, peak = time.time(), 0
+        began, peak, children_cpu = time.time(), 0, {}
         process = psutil.Popen(
             [*ONE_CORE * pin, *command], cwd=folder, env=environment, stdout=log, stderr=log
         )
@@ -38,6 +39,7 @@ def measure(command: list[str], folder: Path, *, pin: bool = True, **variables: 
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
+                children_cpu[time.time()] = sum(sum(child.cpu_times()[:2]) for child in family[1:])
             with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
                 process.wait(0.2)
         seconds = time.time() - began
@@ -45,7 +47,7 @@ def measure(command: list[str], folder: Path, *, pin: bool = True, **variables: 
         output = log.read()
     if process.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{output}")
-    return Measured(began, seconds, output, peak / 1e6)
+    return Measured(began, seconds, output, peak / 1e6, children_cpu)
 
 
 @contextlib.contextmanager
