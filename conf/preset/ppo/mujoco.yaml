@@ -5,7 +5,6 @@ collector:
 policy:
   lr: lin_3e-4_to_2e-4
   value_coef: 0.25
-  normalize_advantage: false
   recompute_advantage: true
 
 trainer:
