@@ -1,5 +1,7 @@
 """The real MuJoCo, Box2D, ALE, ViZDoom and EnvPool."""
 
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 from typing import ClassVar
@@ -175,3 +177,12 @@ def test_the_bipedal_experiment_tests_three_episodes_of_at_most_a_thousand_steps
     assert len(Lengths.seen) == 2 * 3
     assert result.test_lengths == Lengths.seen[3:]
     assert max(Lengths.seen) == 1000  # the env's own limit is 2,000
+
+
+def test_a_mujoco_model_warns_once_for_all_its_copies_and_leaves_no_log_file(tmp_path):
+    job = "env=HalfCheetah-v5 policy=random collector.num_envs=4 trainer.total_steps=8 tracker=[]"
+    command = [sys.executable, "-m", "runner", *job.split(), "trainer.episode_per_test=1"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    # MuJoCo 4.2 deprecates this attribute of the cheetah's model.
+    assert (done.stdout + done.stderr).count("settotalmass") == 1
+    assert not (tmp_path / "MUJOCO_LOG.TXT").exists()

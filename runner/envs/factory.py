@@ -11,6 +11,7 @@ import gymnasium as gym
 import runner.envs.chain  # noqa: F401  (registers its id)
 from runner.envs.layers import Env, Meter, Wrapping
 from runner.envs.masks import MaskFromInfo, MaskToInfo, check_mask
+from runner.envs.mujoco_warnings import model_warnings_once
 from runner.envs.rewards import ReduceReward, RewardMetric
 from runner.envs.sequences import PadSequences, has_sequence
 from runner.errors import UsageError, import_extra, install_hint
@@ -80,7 +81,8 @@ class EnvFactory:
         if self.spec is not None:
             gym.registry.setdefault(name, self.spec)
         try:
-            yield name
+            with model_warnings_once(name):
+                yield name
         except gym.error.DependencyNotInstalled as error:
             extra = "box2d" if "box2d" in str(error).lower() else "mujoco"
             cure = install_hint(extra) if extra in str(error).lower() else str(error)
