@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from measure import PEERS_PYTHON, measure, scratch, train
+from measure import PEERS_PYTHON, measure, scratch, second_half, train
 from workloads import WORKLOADS
 
 PENDULUM = ["env=Pendulum-v1", "policy=sac", "device=cpu"]
@@ -42,7 +42,7 @@ def tracking_cost() -> None:
     for _ in range(ROUNDS):
         with scratch() as folder:
             done, points = train(work.overrides(2 * work.steps), folder)
-        span = [points[len(points) // 2]["time"], points[-1]["time"]]
+        span = [point["time"] for point in second_half(points)]
         used = np.interp(span, list(done.children_cpu), list(done.children_cpu.values()))
         shares.append((used[1] - used[0]) / (span[1] - span[0]))
     print(f"MLflow's start-up and first half: {used[0]:.1f} s of CPU")

@@ -64,7 +64,12 @@ def train(overrides: list[str], folder: Path, **options) -> tuple[Measured, list
     return measured, [json.loads(line) for line in (run / "metrics.jsonl").open()]
 
 
+def second_half(points: list[dict]) -> tuple[dict, dict]:
+    """The first and last point of the part of a run that is timed."""
+    return points[len(points) // 2], points[-1]
+
+
 def steady_speed(points: list[dict]) -> float:
     """Steps per second by the wall clock over the second half, with checkpoints and tracking."""
-    first, last = points[len(points) // 2], points[-1]
+    first, last = second_half(points)
     return (last["step"] - first["step"]) / (last["time"] - first["time"])

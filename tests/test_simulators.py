@@ -1,7 +1,5 @@
 """The real MuJoCo, Box2D, ALE, ViZDoom and EnvPool."""
 
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 from typing import ClassVar
@@ -9,7 +7,7 @@ from typing import ClassVar
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import SMALL, SPY, assert_same_run, curve, interrupted, resume, train, words
+from helpers import SMALL, SPY, assert_same_run, cli, curve, interrupted, resume, train, words
 from toys import Spy
 
 import runner
@@ -181,8 +179,7 @@ def test_the_bipedal_experiment_tests_three_episodes_of_at_most_a_thousand_steps
 
 def test_a_mujoco_model_warns_once_for_all_its_copies_and_leaves_no_log_file(tmp_path):
     job = "env=HalfCheetah-v5 policy=random collector.num_envs=4 trainer.total_steps=8 tracker=[]"
-    command = [sys.executable, "-m", "runner", *job.split(), "trainer.episode_per_test=1"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    done = cli(*job.split(), "trainer.episode_per_test=1", cwd=tmp_path)
     # MuJoCo 4.2 deprecates this attribute of the cheetah's model.
     assert (done.stdout + done.stderr).count("settotalmass") == 1
     assert not (tmp_path / "MUJOCO_LOG.TXT").exists()
