@@ -1,7 +1,8 @@
-"""The two ways a command fails: the user's input, or the training itself."""
+"""The ways a command ends early: the user's input, the training itself, or a signal."""
 
 import difflib
-import importlib
+import importlib.util
+import signal
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -12,6 +13,14 @@ class UsageError(Exception):
 
 class TrainingError(Exception):
     """A run that cannot go on, for a reason that the message explains in full."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM, raised once the run or the sweep has been saved."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.exit_status = 128 + number
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
@@ -32,3 +41,9 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise UsageError(f"{purpose} needs {module} ({error}). {install_hint(extra)}") from error
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """Say now that an extra is missing, without the seconds that importing it would take."""
+    if importlib.util.find_spec(module) is None:
+        import_extra(module, extra, purpose)

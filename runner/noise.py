@@ -1,12 +1,12 @@
 """Torch's side of the random streams."""
 
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
+
+from runner.streams import python_and_numpy_states, restore_python_and_numpy, seed_python_and_numpy
 
 
 class Noise:
@@ -37,27 +37,24 @@ class GlobalStreams:
 
     @staticmethod
     def seed(seed: int) -> None:
-        random.seed(seed)
-        np.random.seed(seed)
+        seed_python_and_numpy(seed)
         torch.default_generator.manual_seed(seed)
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed(seed)
 
     @staticmethod
     def state_dict() -> dict[str, Any]:
-        version, words, gauss = random.getstate()
+        python, numpy = python_and_numpy_states()
         return {
-            "python": (version, np.array(words), gauss),
-            "numpy": np.random.get_state(legacy=False),
+            "python": python,
+            "numpy": numpy,
             "torch": torch.get_rng_state(),
             "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
         }
 
     @staticmethod
     def load_state_dict(state: dict[str, Any]) -> None:
-        version, words, gauss = state["python"]
-        random.setstate((version, tuple(words.tolist()), gauss))
-        np.random.set_state(state["numpy"])
+        restore_python_and_numpy(state["python"], state["numpy"])
         torch.set_rng_state(state["torch"])
         if state["cuda"] is not None and torch.cuda.is_initialized():
             torch.cuda.set_rng_state(state["cuda"])

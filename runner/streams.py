@@ -1,6 +1,8 @@
-"""Seeds for independent random streams, all spawned from one root seed."""
+"""Random streams, all spawned from one root seed. Env workers use this, so it needs no torch."""
 
+import random
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -24,3 +26,20 @@ def spawn_seed(root: int, stream: Stream, index: int = 0) -> int:
     """A 31-bit seed, since many envs hand theirs to a C int."""
     sequence = np.random.SeedSequence(root, spawn_key=(int(stream), index))
     return int(sequence.generate_state(1)[0] >> 1)
+
+
+def seed_python_and_numpy(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+def python_and_numpy_states() -> tuple[Any, Any]:
+    """Of their global generators, in a form that a checkpoint holds."""
+    version, words, gauss = random.getstate()
+    return (version, np.array(words), gauss), np.random.get_state(legacy=False)
+
+
+def restore_python_and_numpy(python: Any, numpy: Any) -> None:
+    version, words, gauss = python
+    random.setstate((version, tuple(words.tolist()), gauss))
+    np.random.set_state(numpy)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from runner.data import Buffer, Sample
 from runner.data.returns import gae
-from runner.spaces import row_type
+from runner.spaces.records import row_type
 
 SPACES = spaces.Box(-np.inf, np.inf, ()), spaces.Discrete(2)
 ROW = row_type(*SPACES)

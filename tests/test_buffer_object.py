@@ -14,7 +14,7 @@ from test_buffer import ENDINGS, SPACES, row
 from runner.collect import Collector
 from runner.data import Buffer, PrioritizedBuffer, load, memory, restore
 from runner.envs import SyncPool
-from runner.spaces import unpack
+from runner.spaces.records import unpack
 
 STACK = spaces.Box(0, 255, (3, 32, 32), np.uint8)
 MIXED = spaces.Dict(stack=STACK, photo=spaces.Box(0, 255, (20, 20, 3), np.uint8), name=SPACES[0])

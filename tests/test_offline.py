@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import runner
 from runner.data import Dataset
-from runner.spaces import row_type
+from runner.spaces.records import row_type
 from runner.training.held_out import choose_held_out
 
 RUN = (

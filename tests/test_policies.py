@@ -20,7 +20,7 @@ from runner.policies import Agent, Noise
 from runner.policies.losses import huber
 from runner.policies.on_policy import Minibatch
 from runner.policies.ppo import clipped_objective
-from runner.spaces import describe, rebuild
+from runner.spaces.description import describe, rebuild
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from policy_parts import make
 import runner
 from runner.envs.chain import Chain
 from runner.policies.psrl import solve
-from runner.spaces import row_type
+from runner.spaces.records import row_type
 
 TWO = spaces.Discrete(2)
 

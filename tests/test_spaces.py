@@ -16,7 +16,8 @@ from runner.engine.mirror import Mirror
 from runner.envs import SyncPool
 from runner.envs.sequences import PadSequences
 from runner.nets.encoders import Encoder
-from runner.spaces import ITEMS, PRESENT, pack, padded
+from runner.spaces.padding import ITEMS, PRESENT, padded
+from runner.spaces.records import pack
 
 REFUSED = {
     "text": r"wrapper=\[flatten\] does",

@@ -21,7 +21,10 @@ from runner.files import replacing
 from runner.noise import GlobalStreams
 from runner.policies.agent import Agent
 from runner.policies.base import Policy
-from runner.spaces import ITEMS, MASK, PRESENT, UNMASKED, Array, Space, as_value, leaves, pack, pick
+from runner.spaces import Array, Space, leaves, pick
+from runner.spaces.masks import MASK, UNMASKED
+from runner.spaces.padding import ITEMS, PRESENT
+from runner.spaces.records import as_value, pack
 
 TOLERANCE = 1e-4
 _CHECKED = 64  # observations

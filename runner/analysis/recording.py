@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium.envs.registration import EnvSpec
 
-from runner.analysis.evaluation import open_run
+from runner.analysis.opening import open_run
 from runner.collect.actors import Actor, PolicyActor
 from runner.collect.collector import Collector
 from runner.collect.steps import Summary
@@ -61,7 +61,7 @@ def record(run: SavedRun, steps: int, seed: int, noise: float = 0) -> tuple[Data
     config = run.config()
     if not config["env"]["id"]:
         raise UsageError(f"{run.folder.path} trained without an env, so it has none to record in.")
-    policy, envs, engine = open_run(run, 1, spawn_seed(seed, Stream.RECORDING))
+    policy, envs, engine = open_run(run, config, 1, spawn_seed(seed, Stream.RECORDING))
     with closing(envs):
         if noise > 1 and not policy.action_map.continuous:
             raise UsageError(f"--noise {noise:g}: for discrete actions it is a chance, up to 1.")
@@ -83,8 +83,5 @@ def spec_of(data: Dataset) -> EnvSpec | None:
     if "_target_" in json.dumps(env):
         return None
     with closing(gym.make(env["id"], env["max_episode_steps"], **env["kwargs"])) as made:
-        alike = (made.observation_space, made.action_space) == (
-            data.observation_space,
-            data.action_space,
-        )
-        return made.spec if alike else None
+        spaces = data.observation_space, data.action_space
+        return made.spec if (made.observation_space, made.action_space) == spaces else None

@@ -10,7 +10,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from runner.analysis.evaluation import check_spaces, evaluation_seed
+from runner.analysis.evaluation import evaluation_seed
+from runner.analysis.opening import check_spaces
 from runner.config.environments import env_factory
 from runner.config.saved import SavedRun
 from runner.engine.graphs import Engine

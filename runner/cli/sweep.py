@@ -124,17 +124,8 @@ def _sum_up(session: Session, shared: set[str], status: Status) -> None:
         out.print(f"To continue:  {command(f'resume={short(folder.path)}')}")
 
 
-def _table(left: list[str], right: list[str]) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for name in left:
-        table.add_column(name, overflow="fold")
-    for name in right:
-        table.add_column(name, justify="right", no_wrap=True)
-    return table
-
-
 def _jobs_table(jobs: list[JobFiles], shared: set[str]) -> Table:
-    table = _table(["job", "settings", "status"], ["steps", "best test", "last test"])
+    table = terminal.table(["job", "settings", "status"], ["steps", "best test", "last test"])
     for job in jobs:
         result = job.result()
         state = job.state() or ("interrupted" if result else "not started")
@@ -152,7 +143,7 @@ def _tell_best(study: "Study", experiment: Path) -> None:
     terminal.out.print(f"Trials: {complete} complete, {pruned} pruned, {failed} failed")
     if not (ranking := study.ranking()):
         return
-    table = _table(["trial", "values"], ["last test"])
+    table = terminal.table(["trial", "values"], ["last test"])
     for trial in ranking[:_BEST_SHOWN]:
         values = " ".join(
             f"{key}={f'{value:.3g}' if isinstance(value, float) else value}"

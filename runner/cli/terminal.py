@@ -3,11 +3,12 @@
 import logging
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
+from rich.table import Table
 
 from runner.runs.folder import RunFolder
 from runner.tracking.uris import resolve_uri, without_password
@@ -45,6 +46,16 @@ def number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def table(left: Sequence[str], right: Sequence[str] = ()) -> Table:
+    """With these headings. Text in the `left` columns may wrap, and numbers in the rest do not."""
+    empty = Table(box=None, pad_edge=False)
+    for name in left:
+        empty.add_column(name, overflow="fold")
+    for name in right:
+        empty.add_column(name, justify="right", no_wrap=True)
+    return empty
 
 
 class _Handler(logging.Handler):

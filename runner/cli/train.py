@@ -9,7 +9,8 @@ import yaml
 
 from runner.cli import terminal
 from runner.cli.terminal import command, short
-from runner.config.compose import Job, run_hydra, split_flags
+from runner.config.compose import Job, run_hydra
+from runner.config.overrides import split_flags
 from runner.errors import UsageError
 from runner.runs.folder import RunFolder
 from runner.runs.result import Result

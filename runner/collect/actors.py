@@ -11,7 +11,8 @@ from runner.engine.graphs import Engine
 from runner.engine.mirror import Mirror
 from runner.noise import Noise
 from runner.policies.base import Policy
-from runner.spaces import Array, Space, action_type, record_type
+from runner.spaces import Array, Space
+from runner.spaces.records import action_type, record_type
 
 
 class Actor(ABC):

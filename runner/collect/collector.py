@@ -13,7 +13,8 @@ from runner.collect.shares import Shares
 from runner.collect.steps import Step, Summary, summarise
 from runner.envs.pool import BlockingPool, Ended, Pool, StaggeredPool
 from runner.errors import TrainingError
-from runner.spaces import Array, float_fields
+from runner.spaces import Array
+from runner.spaces.records import float_fields
 
 
 class Store(Protocol):

@@ -2,13 +2,13 @@
 
 import hashlib
 import logging
-import os
 import shutil
 import subprocess
 import sys
 
 from runner.files import write_text
 from runner.runs.folder import RunFolder
+from runner.subprocesses import environment
 from runner.tracking.attached import Attached
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def make_attachments(folder: RunFolder) -> None:
         log.info(f"Making the best agent's {kind}.")
         done = subprocess.run(
             [sys.executable, "-m", "runner.analysis.attachments", kind, str(folder.path)],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env=environment(),
             capture_output=True,
             text=True,
             errors="replace",

@@ -7,7 +7,8 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from runner.config.compose import keys_of, quoted, unknown_key
+from runner.config.messages import keys_of, unknown_key
+from runner.config.overrides import quoted
 from runner.errors import UsageError
 from runner.schedules import Schedule
 

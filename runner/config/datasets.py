@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from runner.config.compose import Job, compose
+from runner.config.overrides import key_of
 from runner.errors import UsageError
 from runner.settings import check_value
 
@@ -51,7 +52,7 @@ def with_env_of_dataset(job: Job) -> Job:
     if _composes_alike(job):
         whole = compose([*job.overrides, f"env={env_id}"])
         job = dataclasses.replace(job, config=whole.config, name=whole.name, preset=whole.preset)
-    env, typed = job.config["env"], [word.lstrip("+").partition("=")[0] for word in job.overrides]
+    env, typed = job.config["env"], set(map(key_of, job.overrides))
     kwargs = (named["env"].get("kwargs") or {}) | (config["env"].get("kwargs") or {})
     env |= {k: v for k, v in named["env"].items() if k in env and f"env.{k}" not in typed}
     env["kwargs"] = kwargs

@@ -15,7 +15,7 @@ from runner.envs.rewards import RewardMetric
 from runner.envs.vectors import make_vector
 from runner.errors import UsageError
 from runner.settings import check_value
-from runner.spaces import MASK, choice_count, has_mask
+from runner.spaces.masks import MASK, choice_count, has_mask
 
 log = logging.getLogger(__name__)
 

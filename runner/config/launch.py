@@ -8,7 +8,6 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -22,7 +21,7 @@ from runner.config.sources import make_importable
 from runner.config.trackers import resolve_trackers
 from runner.errors import UsageError
 from runner.runs import provenance
-from runner.runs.folder import RunFolder
+from runner.runs.folder import RunFolder, remove_if_empty
 from runner.runs.result import Result
 from runner.tracking.feed import Feed, start_worker
 from runner.tracking.uris import without_password
@@ -56,7 +55,7 @@ def launch(overrides: Sequence[str]) -> Result:
 def start(job: Job, display: Display = nullcontext) -> Result:
     make_importable(job.project)
     with ExitStack() as cleanup:
-        cleanup.callback(_remove_if_empty, job.folder, job.project)
+        cleanup.callback(remove_if_empty, job.folder, job.project)  # Hydra has made it already
         job = with_env_of_dataset(job)
         config = job.config
         check_outline(config)
@@ -64,8 +63,6 @@ def start(job: Job, display: Display = nullcontext) -> Result:
         text = without_password(json.dumps(config, default=str))
         digest = hashlib.sha256(text.encode()).hexdigest()
         ranks = _prepare_process(config)
-        if job.sweep and ranks.size() > 1:
-            raise UsageError("torchrun starts one run. Leave out -m.")
         folder = RunFolder(job.folder)
         retried = folder.exists() and folder.about().get("digest") == digest
         folder, retried = ranks.gather((folder, retried))[0]
@@ -192,14 +189,3 @@ def _refuse_if_taken(folder: RunFolder) -> None:
             f"{folder.path} already holds another run's files. Choose another hydra.run.dir, "
             f"or continue that run with resume={folder.path}."
         )
-
-
-def _remove_if_empty(folder: Path, project: Path) -> None:
-    """Hydra makes the folder before the config has been checked."""
-    with contextlib.suppress(OSError):
-        for each in [
-            folder,
-            *(p for p in folder.parents if project / "outputs" in [p, *p.parents]),
-        ]:
-            if each != project and each.exists():
-                each.rmdir()

@@ -67,7 +67,7 @@ class SavedRun:
         from runner.noise import GlobalStreams
         from runner.runs.archive import load_tree
         from runner.runs.checkpoints import Checkpoints
-        from runner.spaces import rebuild
+        from runner.spaces.description import rebuild
 
         if which not in ("best", "last"):
             raise UsageError(f"checkpoint must be 'best' or 'last', not {which!r}.")

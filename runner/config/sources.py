@@ -4,11 +4,16 @@ import os
 import re
 import secrets
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import hydra
 import yaml
 from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
@@ -18,6 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.errors import UsageError
 
+HYDRA_VERSION = "1.3"
 PRIMARY = "config"
 UNSET = "none"  # the option of `env` and `policy` until the user gives one
 _PACKAGE = Path(__file__).parents[1]
@@ -174,3 +180,16 @@ def make_importable(project: Path) -> None:
     """The user's modules are found in their project's folder, however the runner was started."""
     if str(project) not in sys.path and project.is_dir():
         sys.path.append(str(project))
+
+
+@contextmanager
+def own_hydra() -> Iterator[None]:
+    """The caller may be a Hydra program itself, whose state must come back."""
+    register()
+    theirs = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize(None, "runner", version_base=HYDRA_VERSION):
+            yield
+    finally:
+        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = theirs

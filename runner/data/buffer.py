@@ -12,7 +12,8 @@ from runner.data.frames import Frames
 from runner.data.memory import check_fits
 from runner.data.rings import Rings
 from runner.settings import Count
-from runner.spaces import Array, Space, as_bytes, row_type, unpack
+from runner.spaces import Array, Space
+from runner.spaces.records import as_bytes, row_type, unpack
 
 
 class Sample:

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from runner.data.buffer import Buffer
 from runner.data.memory import block_rows, blocks
-from runner.spaces import Array, Space, as_bytes, leaves, pick
+from runner.spaces import Array, Space, leaves, pick
+from runner.spaces.records import as_bytes
 
 
 class Dataset(Buffer):

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from runner.data import matching, minari_format
+from runner.data import inference, matching, minari_format
 from runner.data.columns import DataError, check_shapes, fill, opened
 from runner.data.dataset import Dataset
 from runner.data.layouts import Layout, layout_of
 from runner.data.matching import Spaces
 from runner.data.memory import block_rows, blocks, check_fits
 from runner.errors import UsageError
-from runner.spaces import Array, as_bytes, row_type
+from runner.spaces import Array
+from runner.spaces.records import as_bytes, row_type
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ def _read(layout: Layout, path: Path, wanted: Spaces | None) -> Dataset:
     fields, cure = layout.fields, matching.cure_for(wanted) if wanted else ""
     if wanted and layout.spaces:
         matching.check_declared(layout.spaces, wanted)
-    spaces = wanted or layout.spaces or matching.by_shape(fields)
+    spaces = wanted or layout.spaces or inference.by_shape(fields)
     record, length = row_type(*spaces), sum(span.stop - span.start for span in layout.spans)
     check_shapes(fields, record, cure)
     names = {
@@ -95,7 +96,7 @@ def _read(layout: Layout, path: Path, wanted: Spaces | None) -> Dataset:
     if layout.scaled_actions:
         matching.unscale_actions(rows, spaces[1])
     if not (wanted or layout.spaces):
-        spaces = matching.by_values(rows, spaces, fields)
+        spaces = inference.by_values(rows, spaces, fields)
     else:
         matching.check_choices(rows, spaces, names, cure)
     if wanted:

@@ -9,7 +9,8 @@ import numpy as np
 
 from runner.data.columns import DataError, Field, Hdf5Source, Source, common_length
 from runner.files import check_version
-from runner.spaces import Array, Space, rebuild
+from runner.spaces import Array, Space
+from runner.spaces.description import rebuild
 
 FORMAT = "runner.dataset"
 _OURS = ("obs", "action", "reward", "terminated", "truncated", "next_obs")

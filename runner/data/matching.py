@@ -1,92 +1,25 @@
-"""A dataset's spaces: inferred where it declares none, and held against an env's."""
+"""Holding a dataset against an env's spaces, and bringing its actions into them."""
 
 import logging
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
-from runner.data.columns import Column, DataError, Field
+from runner.data.columns import Column, DataError
 from runner.data.memory import block_rows, blocks
-from runner.spaces import (
-    MASK,
-    UNMASKED,
-    Array,
-    Space,
-    children,
-    has_mask,
-    leaves,
-    pick,
-    record_type,
-)
+from runner.spaces import Array, Space, children, leaves, pick
+from runner.spaces.masks import UNMASKED
+from runner.spaces.records import record_type
 
 log = logging.getLogger(__name__)
 
 Spaces: TypeAlias = tuple[Space, Space]
-_MOST_CHOICES = 1 << 16
 _SLACK = 0.01  # of the actions' range
 
 
-def by_shape(fields: Mapping[str, Field]) -> Spaces:
-    """Spaces that can hold the columns. `by_values` then narrows them."""
-    obs = _nested({path: _holder(column) for path, column in fields["obs"].items()})
-    (path, action), *_ = fields["action"].items()
-    if path:
-        raise DataError(f"{action.name} is part of a group, and actions must be one array.")
-    shape = action.shape[1:]
-    if action.dtype.kind == "f":
-        return obs, spaces.Box(-1, 1, shape)
-    return obs, spaces.Discrete(1) if shape in ((), (1,)) else spaces.MultiDiscrete(
-        np.ones(shape, int)
-    )
-
-
-def _holder(column: Column) -> Space:
-    shape = column.shape[1:]
-    if column.dtype.kind == "f":
-        return spaces.Box(-np.inf, np.inf, shape)
-    if column.dtype == bool and shape:
-        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
-    dtype: Any = np.uint8 if column.dtype == np.uint8 else np.int64
-    return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
-
-
-def _nested(by_path: dict[str, Space]) -> Space:
-    if "" in by_path:
-        return by_path[""]
-    groups: dict[str, dict[str, Space]] = {}
-    for path, leaf in by_path.items():
-        key, _, rest = path.partition("/")
-        groups.setdefault(key, {})[rest] = leaf
-    return spaces.Dict({key: _nested(groups[key]) for key in sorted(groups)})
-
-
-def by_values(rows: Array, holders: Spaces, fields: Mapping[str, Field]) -> Spaces:
-    obs, action = holders
-    if obs.shape == () and obs.dtype == np.int64:
-        low, high = (f([f(rows["obs"]), f(rows["next_obs"])]) for f in (np.min, np.max))
-        if low >= 0 and high < _MOST_CHOICES:
-            obs = spaces.Discrete(high + 1)
-    if isinstance(action, spaces.Box) and fields["action"][""].reach <= 1:
-        return obs, action  # D4RL's convention holds
-    low, high = _extremes(rows["action"], block_rows(rows))
-    if isinstance(action, spaces.Box):
-        return obs, spaces.Box(low, high, action.shape)
-    start = np.minimum(low, 0)
-    if (high - start >= _MOST_CHOICES).any():
-        raise DataError(
-            f"{fields['action'][''].name} holds whole numbers up to {high.max():,}, too many for "
-            "discrete actions. Give env=, or save them as floats."
-        )
-    if action.shape:
-        return obs, spaces.MultiDiscrete(high - start + 1, start=start)
-    # A mask also counts the actions that were never taken.
-    masked = rows["obs"][MASK].shape[-1] if has_mask(obs) else 0
-    return obs, spaces.Discrete(max(int(high - start + 1), masked), start=int(start))
-
-
-def _extremes(column: Array, step: int) -> tuple[Array, Array]:
+def extremes(column: Array, step: int) -> tuple[Array, Array]:
     """For each entry of a row. NumPy reduces far faster along a contiguous axis."""
     lows, highs = [], []
     for block in blocks(len(column), step):
@@ -133,7 +66,7 @@ def check_choices(rows: Array, held: Spaces, names: Mapping[str, str], cure: str
                 continue
             start = getattr(leaf, "start", 0)
             count = leaf.n if isinstance(leaf, spaces.Discrete) else getattr(leaf, "nvec", 2)
-            low, high = _extremes(pick(rows[key], path), block_rows(rows))
+            low, high = extremes(pick(rows[key], path), block_rows(rows))
             if (low < start).any() or (high >= start + count).any():
                 raise DataError(
                     f"{'/'.join((name, *path))} goes from {low} to {high}, which is not within "
@@ -149,7 +82,7 @@ def fit_actions(
     if not isinstance(space, spaces.Box) or (reach <= np.minimum(-space.low, space.high)).all():
         return
     actions = rows["action"]
-    low, high = _extremes(actions, block_rows(rows))
+    low, high = extremes(actions, block_rows(rows))
     least, most = space.low.astype(np.float64), space.high.astype(np.float64)
     slack = _SLACK * np.where(np.isfinite(most - least), most - least, 1)
     if (low < least - slack).any() or (high > most + slack).any():

@@ -21,7 +21,8 @@ from runner.data.matching import Spaces
 from runner.data.memory import check_fits
 from runner.errors import UsageError, import_extra
 from runner.files import PARTIAL_SUFFIX
-from runner.spaces import Array, Space, children, leaves, row_type
+from runner.spaces import Array, Space, children, leaves
+from runner.spaces.records import row_type
 
 _METADATA = "metadata.json"
 _ENV_KEY = "runner_env"  # a config's own sections, which say more than an env spec can

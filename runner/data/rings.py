@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from runner.data.memory import fill_from, pieces
-from runner.spaces import Array, as_bytes
+from runner.spaces import Array
+from runner.spaces.records import as_bytes
 from runner.written import written
 
 

@@ -20,7 +20,7 @@ from runner.data.memory import block_rows, blocks
 from runner.data.prioritized import PrioritizedBuffer
 from runner.files import FORMAT_VERSION, replacing
 from runner.schedules import Schedule
-from runner.spaces import describe
+from runner.spaces.description import describe
 
 
 def save_buffer(buffer: Buffer, path: Path) -> None:

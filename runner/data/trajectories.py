@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from runner.spaces import Array, as_bytes
+from runner.spaces import Array
+from runner.spaces.records import as_bytes
 
 
 class Trajectories:

@@ -15,7 +15,7 @@ from runner.envs.mujoco_warnings import model_warnings_once
 from runner.envs.rewards import ReduceReward, RewardMetric
 from runner.envs.sequences import PadSequences, has_sequence
 from runner.errors import UsageError, import_extra, install_hint
-from runner.spaces import MASK, choice_count, has_mask
+from runner.spaces.masks import MASK, choice_count, has_mask
 
 ENVPOOL = "envpool:"
 # The start of an id, the module that registers it, and the extra that brings the module.

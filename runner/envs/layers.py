@@ -7,6 +7,7 @@ from typing import Any, SupportsFloat, TypeAlias
 import gymnasium as gym
 
 Env: TypeAlias = gym.Env[Any, Any]
+Outcome: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]  # of a step
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Meter(gym.Wrapper[Any, Any, Any, Any]):
         self.total, self.length, self.done = 0.0, 0, False
         return self.env.reset(**kwargs)
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Outcome:
         outcome = self.env.step(action)
         self.total += float(outcome[1])
         self.length += 1

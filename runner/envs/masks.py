@@ -1,15 +1,14 @@
 """Action masks end up in the observation, where buffers keep them and policies look for them."""
 
-from typing import Any, SupportsFloat, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from runner.envs.layers import Outcome
 from runner.errors import TrainingError, UsageError
-from runner.spaces import MASK, UNMASKED, choice_count, has_mask, with_mask
-
-_Outcome: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+from runner.spaces.masks import MASK, UNMASKED, choice_count, has_mask, with_mask
 
 
 def check_mask(env: gym.Env[Any, Any]) -> None:
@@ -28,7 +27,7 @@ class MaskToInfo(gym.Wrapper[Any, Any, Any, Any]):
         obs, info = self.env.reset(**kwargs)
         return obs, {**info, MASK: obs[MASK]}
 
-    def step(self, action: Any) -> _Outcome:
+    def step(self, action: Any) -> Outcome:
         obs, reward, terminated, truncated, info = self.env.step(action)
         return obs, reward, terminated, truncated, {**info, MASK: obs[MASK]}
 
@@ -48,7 +47,7 @@ class MaskFromInfo(gym.Wrapper[Any, Any, Any, Any]):
         obs, info = self.env.reset(**kwargs)
         return self._masked(obs, info, over=False), info
 
-    def step(self, action: Any) -> _Outcome:
+    def step(self, action: Any) -> Outcome:
         obs, reward, terminated, truncated, info = self.env.step(action)
         over = terminated or truncated
         return self._masked(obs, info, over=over), reward, terminated, truncated, info

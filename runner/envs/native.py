@@ -12,7 +12,8 @@ from runner.envs.pool import Arrivals, StaggeredPool
 from runner.envs.vectors import TrainOnly, Vector
 from runner.errors import TrainingError
 from runner.settings import Count
-from runner.spaces import Array, Space, children, pack, row_type
+from runner.spaces import Array, Space, children
+from runner.spaces.records import pack, row_type
 from runner.streams import Stream, spawn_seed
 
 

@@ -12,7 +12,8 @@ from runner.envs.layers import Env, time_limits
 from runner.envs.slot import ExhaustedError, Slot
 from runner.errors import UsageError
 from runner.settings import Count
-from runner.spaces import Array, Space, packer, row_type
+from runner.spaces import Array, Space
+from runner.spaces.records import packer, row_type
 from runner.streams import Stream, spawn_seed
 
 # The envs that now need a reset, each with its episode, or None if that goes on.

@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 
+from runner.cores import core_ids
 from runner.envs.layers import Env
 from runner.envs.pool import Arrivals, BlockingPool, Ended, Pool, StaggeredPool, check_alike
 from runner.envs.remote import Remote
@@ -141,8 +142,7 @@ class SubprocessPool(_Workers, BlockingPool):
         num_workers: Count | None = None,
         worker_timeout: Positive | None = None,
     ) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        count = num_workers or cores or 1
+        count = num_workers or len(core_ids())
         super().__init__(make_env, seed, restore, num_envs, count, worker_timeout)
         self._homes = [(r, place) for r in self._remotes for place in range(len(r.env_ids))]
 

@@ -12,6 +12,7 @@ from multiprocessing.connection import Client, Connection
 from typing import Any, NoReturn
 
 from runner.errors import TrainingError, UsageError
+from runner.subprocesses import ONE_THREAD
 
 # A fresh interpreter: a fork is unsafe beside threads, and multiprocessing's spawn would run the
 # user's script again.
@@ -19,7 +20,6 @@ _PROGRAM = (
     "import pickle, sys; sys.path[:], key = pickle.load(sys.stdin.buffer); "
     "from runner.envs.worker import main; main(key)"
 )
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class Remote:
@@ -34,7 +34,7 @@ class Remote:
             [sys.executable, "-P", "-u", "-c", _PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=_ONE_THREAD | dict(os.environ),
+            env=ONE_THREAD | dict(os.environ),
             start_new_session=True,  # the terminal's Ctrl-C is for the run alone
         )
         assert self._process.stdin is not None

@@ -1,11 +1,12 @@
 """Rewards that are vectors, reduced to one number a step."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, SupportsFloat, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import gymnasium as gym
 import numpy as np
 
+from runner.envs.layers import Outcome
 from runner.errors import TrainingError
 from runner.settings import CountOrZero, Number
 from runner.spaces import Array
@@ -39,7 +40,7 @@ class ReduceReward(gym.Wrapper[Any, Any, Any, Any]):
         self._returns = 0.0
         return self.env.reset(**kwargs)
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Outcome:
         obs, raw, terminated, truncated, info = self.env.step(action)
         try:
             rewards = np.asarray(raw, np.float64).ravel()

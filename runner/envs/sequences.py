@@ -7,7 +7,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from runner.errors import TrainingError, UsageError
-from runner.spaces import ITEMS, PRESENT, Space, padded
+from runner.spaces import Space
+from runner.spaces.padding import ITEMS, PRESENT, padded
 
 
 def has_sequence(space: Space) -> bool:

@@ -12,7 +12,7 @@ from runner.envs.layers import Env, Meter, layers
 from runner.envs.rewards import NO_METRIC
 from runner.envs.snapshot import Snapshots, has_own_state
 from runner.errors import TrainingError
-from runner.spaces import as_value, pack
+from runner.spaces.records import as_value, pack
 from runner.streams import Stream, spawn_seed
 
 

@@ -37,10 +37,8 @@ class TrainOnly(VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         outcome = self.env.step(actions)
-        self._lives_before, self._lives = (
-            self._lives,
-            np.array(outcome[4].get("lives", self._lives)),
-        )
+        self._lives_before = self._lives
+        self._lives = np.array(outcome[4].get("lives", self._lives))
         return outcome
 
     def for_learning(self, rewards: Array, terminated: Array) -> tuple[Array, Array]:

@@ -4,7 +4,6 @@ import contextlib
 import mmap
 import os
 import pickle
-import random
 import signal
 import sys
 import threading
@@ -17,8 +16,15 @@ import numpy as np
 
 from runner.envs.pool import Ended, Group
 from runner.errors import TrainingError, UsageError
-from runner.spaces import Array, Space, row_type
-from runner.streams import Stream, spawn_seed
+from runner.spaces import Array, Space
+from runner.spaces.records import row_type
+from runner.streams import (
+    Stream,
+    python_and_numpy_states,
+    restore_python_and_numpy,
+    seed_python_and_numpy,
+    spawn_seed,
+)
 
 _GRACE = 3.0  # seconds to close the envs, once the run is gone
 
@@ -43,8 +49,7 @@ def share(
 
 
 def _seed_globals(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
+    seed_python_and_numpy(seed)
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seed)
 
@@ -79,16 +84,12 @@ class Server:
         self.group.restart(seeds, max_steps)
 
     def state_dict(self) -> tuple[list[Any], Any]:
-        version, words, gauss = random.getstate()
-        streams = (version, np.array(words), gauss), np.random.get_state(legacy=False)
-        return self.group.state_dict()["envs"], streams
+        return self.group.state_dict()["envs"], python_and_numpy_states()
 
     def load_state_dict(self, envs: list[Any], streams: Any) -> list[int]:
         lost = self.group.load_state_dict({"envs": envs})
         if streams is not None:
-            (version, words, gauss), numpy = streams
-            random.setstate((version, tuple(words.tolist()), gauss))
-            np.random.set_state(numpy)
+            restore_python_and_numpy(*streams)
         return lost
 
 

@@ -5,16 +5,14 @@ import os
 import signal
 import tempfile
 from collections.abc import Iterator
-from typing import Any, SupportsFloat, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from runner.envs.layers import Env, time_limits
+from runner.envs.layers import Env, Outcome, time_limits
 from runner.settings import Count, Positive
-
-_Outcome: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
 def time_limit(env: Env, *, max_episode_steps: Count, observe_remaining: bool) -> Env:
@@ -46,7 +44,7 @@ class _RemainingTime(gym.Wrapper[Any, Any, Any, Any]):
         obs, info = self.env.reset(**kwargs)
         return self._observe(obs), info
 
-    def step(self, action: Any) -> _Outcome:
+    def step(self, action: Any) -> Outcome:
         obs, reward, terminated, truncated, info = self.env.step(action)
         self._left -= 1
         return self._observe(obs), reward, terminated or self._left == 0, truncated, info
@@ -83,7 +81,7 @@ class LifeLoss(gym.Wrapper[Any, Any, Any, Any]):
         self._lives = int(info.get("lives", 0))
         return obs, info
 
-    def step(self, action: Any) -> _Outcome:
+    def step(self, action: Any) -> Outcome:
         obs, reward, terminated, truncated, info = self.env.step(action)
         before, self._lives = self._lives, int(info.get("lives", self._lives))
         # Some games show no lives left for a while before they end.

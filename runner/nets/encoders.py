@@ -10,7 +10,9 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from runner.engine.mirror import Mirror
-from runner.spaces import ITEMS, PRESENT, Space, children, is_padded, leaves, pick, record_type
+from runner.spaces import Space, children, leaves, pick
+from runner.spaces.padding import ITEMS, PRESENT, is_padded
+from runner.spaces.records import record_type
 
 # A tensor, or for Dict and Tuple spaces nested dicts of tensors. The first dimension is the batch.
 Obs: TypeAlias = Any

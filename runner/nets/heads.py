@@ -7,17 +7,7 @@ from torch import Tensor, nn
 
 from runner.nets.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from runner.spaces import Space
-
-
-def choice_sizes(space: Space) -> list[int]:
-    """The number of options in each dimension of a discrete space."""
-    if isinstance(space, spaces.MultiBinary):
-        return [2] * int(np.prod(space.shape))
-    if isinstance(space, spaces.Discrete):
-        return [int(space.n)]
-    if isinstance(space, spaces.MultiDiscrete):
-        return [int(n) for n in space.nvec.flat]
-    return []
+from runner.spaces.masks import choice_sizes
 
 
 class ActionHead(nn.Module):

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from runner.engine import ranks
 from runner.nets.encoders import Obs
-from runner.spaces import ITEMS, MASK, PRESENT, Space, is_image, leaves, pick
+from runner.spaces import Space, is_image, leaves, pick
+from runner.spaces.masks import MASK
+from runner.spaces.padding import ITEMS, PRESENT
 
 _CLIP = 10.0  # standard deviations
 

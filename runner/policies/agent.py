@@ -9,7 +9,9 @@ from gymnasium import spaces
 
 from runner.engine.mirror import Mirror
 from runner.policies.base import Policy
-from runner.spaces import MASK, UNMASKED, pack, padded, with_mask
+from runner.spaces.masks import MASK, UNMASKED, with_mask
+from runner.spaces.padding import padded
+from runner.spaces.records import pack
 
 
 class Agent:

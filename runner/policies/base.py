@@ -11,7 +11,8 @@ from runner.nets.actions import ActionMap
 from runner.nets.encoders import Obs
 from runner.nets.normalizers import Normalizer
 from runner.noise import Noise
-from runner.spaces import MASK, Space, has_mask, leaves
+from runner.spaces import Space, leaves
+from runner.spaces.masks import MASK, has_mask
 
 # Scalars are logged as loss/NAME. An entry `td_error`, with one value per row, sets priorities.
 Losses: TypeAlias = dict[str, Tensor]

@@ -60,11 +60,8 @@ class PPO(PolicyGradient):
             near = batch.value + (value - batch.value).clamp(-reach, reach)
             value_error = torch.maximum(value_error, (near - batch.target).square())
 
-        policy_loss, value_loss, entropy = (
-            -objective.mean(),
-            value_error.mean(),
-            pi.entropy().mean(),
-        )
+        policy_loss, value_loss = -objective.mean(), value_error.mean()
+        entropy = pi.entropy().mean()
         self.optimizer.step(
             policy_loss + self.value_coef.value * value_loss - self.entropy_coef.value * entropy
         )

@@ -12,12 +12,12 @@ from torch import Tensor
 from runner.data.memory import check_fits
 from runner.engine.mirror import Mirror
 from runner.nets.encoders import Obs
-from runner.nets.heads import choice_sizes
 from runner.noise import Noise
 from runner.policies.base import Act, Update
 from runner.policies.on_policy import OnPolicy, Rollout
 from runner.settings import NonNegative, Number, Positive
-from runner.spaces import MASK, Array, Space, leaves, pick
+from runner.spaces import Array, Space, leaves, pick
+from runner.spaces.masks import MASK, choice_sizes
 
 _TABLES_AT_ONCE = 4  # the counts, and the copies that a draw makes
 

@@ -8,7 +8,6 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from runner.nets.encoders import Obs
-from runner.nets.heads import choice_sizes
 from runner.nets.layers import Dueling, Network
 from runner.nets.noisy import NoisyLinear, perturbed
 from runner.nets.rate import Rate
@@ -18,6 +17,7 @@ from runner.policies.base import Act, Batch, Losses, Update
 from runner.policies.neural import NeuralPolicy
 from runner.settings import Count, Fraction, Positive, ScheduledFraction
 from runner.spaces import Space
+from runner.spaces.masks import choice_sizes
 
 
 class QLearning(NeuralPolicy):

@@ -6,10 +6,10 @@ import torch
 
 from runner.nets.distributions import MultiCategorical
 from runner.nets.encoders import Obs
-from runner.nets.heads import choice_sizes
 from runner.noise import Noise
 from runner.policies.base import Act, Policy, Update
 from runner.spaces import Space, leaves, pick
+from runner.spaces.masks import choice_sizes
 
 
 class Random(Policy):

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from runner.nets.distributions import Categorical, Gaussian
 from runner.nets.encoders import Obs
-from runner.nets.heads import choice_sizes
 from runner.nets.rate import Rate
 from runner.noise import Noise
 from runner.policies.actor_critic import ActorCritic
 from runner.policies.base import Act, Batch, Losses
 from runner.settings import Number, Positive, Scheduled
-from runner.spaces import MASK, Space
+from runner.spaces import Space
+from runner.spaces.masks import MASK, choice_count
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -38,7 +38,7 @@ class SAC(ActorCritic):
         **settings: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **settings)
-        size, choices = self.action_map.size, sum(choice_sizes(action_space))
+        size, choices = self.action_map.size, choice_count(action_space)
         self.actor = self.network(choices or (2 * size if conditioned_sigma else size))
         self.log_std = None if choices or conditioned_sigma else nn.Parameter(torch.zeros(size))
         free = [] if self.log_std is None else [self.log_std]

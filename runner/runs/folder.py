@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -84,3 +84,12 @@ class RunFolder:
                 return False
         except Timeout:
             return True
+
+
+def remove_if_empty(folder: Path, project: Path) -> None:
+    """For a refused command, with the folders that were made for it in the project's outputs/."""
+    above = [parent for parent in folder.parents if parent.is_relative_to(project / "outputs")]
+    with suppress(OSError):
+        for each in [folder, *above]:
+            if each != project and each.exists():
+                each.rmdir()

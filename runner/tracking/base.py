@@ -1,6 +1,5 @@
 """What a tracker is, and what it is given."""
 
-import importlib.util
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from runner.errors import UsageError, import_extra
+from runner.errors import UsageError
 from runner.runs.folder import RunFolder
 from runner.runs.result import Status
 
@@ -75,9 +74,3 @@ def flat_settings(config: dict[str, Any]) -> dict[str, str]:
 
 def metrics_in(point: dict[str, Any]) -> dict[str, float]:
     return {name: value for name, value in point.items() if name not in ("step", "time")}
-
-
-def require(module: str, extra: str, purpose: str) -> None:
-    """Say now that an extra is missing, without the seconds that importing it would take."""
-    if importlib.util.find_spec(module) is None:
-        import_extra(module, extra, purpose)

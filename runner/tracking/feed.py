@@ -6,13 +6,13 @@ Trackers are slow to import and may hang, so they never run in the process that 
 import contextlib
 import json
 import logging
-import os
 import shlex
 import subprocess
 import sys
 import time
 
 from runner.runs.folder import RunFolder
+from runner.subprocesses import ONE_THREAD, environment
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def start_worker() -> subprocess.Popen[bytes]:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            env=environment() | ONE_THREAD,
             start_new_session=True,  # it must outlive a Ctrl-C, to record it
         )
     return _worker

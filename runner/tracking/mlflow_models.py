@@ -14,11 +14,8 @@ _UUID_TAG = "runner.model_uuid"
 def log_model(client: Any, run: Any, path: Path, register_as: str | None) -> None:
     """A better agent is a new model, so that a registered version never changes."""
     saved = yaml.safe_load((path / "MLmodel").read_bytes())
-    run_id, experiment, tags = (
-        run.info.run_id,
-        run.info.experiment_id,
-        {_UUID_TAG: saved["model_uuid"]},
-    )
+    run_id, experiment = run.info.run_id, run.info.experiment_id
+    tags = {_UUID_TAG: saved["model_uuid"]}
     query = f"source_run_id = '{run_id}' AND tags.`{_UUID_TAG}` = '{saved['model_uuid']}'"
     found = client.search_logged_models([experiment], query)
     model = found[0] if found else client.create_logged_model(experiment, _NAME, run_id, tags)

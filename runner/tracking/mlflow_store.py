@@ -21,9 +21,8 @@ _SETTINGS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_LOGGING_LEVEL": "WARNING",
 }
-_opened: dict[
-    str, list[tuple[Any, int | None]]
-] = {}  # each URI's clients, with their files' inodes
+# Each URI's clients, with their files' inodes.
+_opened: dict[str, list[tuple[Any, int | None]]] = {}
 
 
 def import_mlflow() -> Any:

@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from runner.errors import require
 from runner.runs.folder import RunFolder
 from runner.runs.metrics import read_points
 from runner.tracking import mlflow_store as store
 from runner.tracking.attached import Attached
-from runner.tracking.base import Record, Tracker, flat_settings, metrics_in, require
+from runner.tracking.base import Record, Tracker, flat_settings, metrics_in
 from runner.tracking.mlflow_models import log_model
 from runner.tracking.uris import resolve_uri, sqlite_file, with_password
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from runner.errors import require
 from runner.runs.metrics import read_points
-from runner.tracking.base import Record, Tracker, metrics_in, require
+from runner.tracking.base import Record, Tracker, metrics_in
 
 
 class TensorBoard(Tracker):

@@ -10,10 +10,11 @@ from uuid import NAMESPACE_URL, uuid5
 from filelock import BaseFileLock, FileLock
 from pydantic import Field
 
+from runner.errors import require
 from runner.runs.folder import RunFolder
 from runner.runs.metrics import read_points
 from runner.tracking import wandb_artifacts
-from runner.tracking.base import Record, Tracker, metrics_in, require
+from runner.tracking.base import Record, Tracker, metrics_in
 
 _X_AXIS = "global_step"
 # The process that W&B would describe is not the one that trains.

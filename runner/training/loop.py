@@ -13,16 +13,16 @@ from typing import Any
 
 from runner.collect.steps import Summary
 from runner.engine import ranks
-from runner.errors import TrainingError
+from runner.errors import Interrupted, TrainingError
 from runner.noise import GlobalStreams
 from runner.runs.checkpoints import Checkpoints
 from runner.runs.folder import RunFolder
 from runner.runs.metrics import MetricsLog
 from runner.runs.result import Result, Status
-from runner.spaces import describe
+from runner.spaces.description import describe
 from runner.tracking.uris import without_password
 from runner.training.callbacks import Run
-from runner.training.interrupts import Interrupted, Interrupts
+from runner.training.interrupts import Interrupts
 from runner.training.tester import Tester, metrics_of
 from runner.training.trainer import Trainer
 
@@ -242,20 +242,11 @@ class Loop:
         }
 
     def _report(self, status: Status, error: str | None = None) -> None:
-        trainer, engine = self.trainer, self.arithmetic["engine"]
-        counts = {
-            name: getattr(trainer, name) for name in ("env_steps", "gradient_steps", "episodes")
-        }
-        known = {
-            **asdict(self.progress),
-            **counts,
-            "status": status,
-            "engine": engine,
-            "error": error,
-        }
-        self.folder.write_result(
-            Result.from_json(self.folder.path, known), self.progress.metrics_bytes
-        )
+        trainer, progress = self.trainer, self.progress
+        counts = {n: getattr(trainer, n) for n in ("env_steps", "gradient_steps", "episodes")}
+        outcome = {"status": status, "engine": self.arithmetic["engine"], "error": error}
+        result = Result.from_json(self.folder.path, asdict(progress) | counts | outcome)
+        self.folder.write_result(result, progress.metrics_bytes)
         self.on_report()
 
     def _state_dict(self) -> dict[str, Any]:

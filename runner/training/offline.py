@@ -4,16 +4,16 @@ import logging
 from typing import Annotated, Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from pydantic import Field
 
 from runner.data import Dataset, Sample
 from runner.errors import UsageError
 from runner.settings import Count, NonNegative
-from runner.spaces import MASK, Array, has_mask
+from runner.spaces import Array
+from runner.spaces.masks import MASK, has_mask
 from runner.training.held_out import HeldOut, choose_held_out
-from runner.training.replay import Replay
+from runner.training.replay import Replay, scale_actions
 from runner.training.trainer import Parts, Trainer
 
 log = logging.getLogger(__name__)
@@ -36,10 +36,8 @@ class OfflineTrainer(Trainer):
         super().__init__(parts, **settings)
         dataset = parts.buffer
         assert isinstance(dataset, Dataset)
-        self._name, self._fingerprint = (
-            dataset.name,
-            dataset.fingerprint,
-        )  # before any row is changed
+        self._name = dataset.name
+        self._fingerprint = dataset.fingerprint  # before any row is changed
         held = _set_apart(dataset, held_out)
         self._prepare(dataset, held)
         self._training_rows = np.flatnonzero(~held)
@@ -57,9 +55,7 @@ class OfflineTrainer(Trainer):
         masked = has_mask(policy.observation_space)
         for start in range(0, len(dataset), step):
             rows, trained = dataset.rows[start : start + step], ~held[start : start + step]
-            # A dataset holds the env's actions, and a policy learns on its own scale.
-            actions = torch.tensor(rows["action"], device=self.parts.engine.device)
-            rows["action"] = policy.action_map.inverse(actions).cpu().numpy()
+            scale_actions(rows, policy)
             if masked and isinstance(policy.action_space, spaces.Discrete):
                 _check_allowed(rows, start, dataset.name)
             if policy.normalizer is not None and trained.any():

@@ -12,7 +12,7 @@ from runner.engine import ranks
 from runner.envs.episode import Episode
 from runner.noise import Noise
 from runner.settings import Count
-from runner.spaces import MASK, choice_count, has_mask
+from runner.spaces.masks import MASK, choice_count, has_mask
 from runner.streams import Stream, spawn_seed
 from runner.training.trainer import Parts, Trainer
 

@@ -15,6 +15,7 @@ from runner.engine import ranks
 from runner.engine.mirror import Mirror
 from runner.errors import TrainingError, UsageError
 from runner.policies.base import Batch, Policy
+from runner.spaces import Array
 from runner.training.trainer import Trainer
 
 _UNSET = -np.inf  # stays in the errors if no update reports any
@@ -32,6 +33,12 @@ def as_batch(policy: Policy, rows: Any, factors: Any) -> Batch:
     )
 
 
+def scale_actions(rows: Array, policy: Policy) -> None:
+    """In place. A dataset holds the env's actions, and a policy learns on its own scale."""
+    actions = torch.tensor(rows["action"], device=policy.action_map.low.device)
+    rows["action"] = policy.action_map.inverse(actions).cpu().numpy()
+
+
 def start_from(data: Dataset, buffer: Buffer, policy: Policy) -> None:
     """Give each env of each rank an equal stretch of the data, as if the policy had played it."""
     ends, own = data.ends(), ranks.rank() * buffer.num_envs + np.arange(buffer.num_envs + 1)
@@ -40,8 +47,7 @@ def start_from(data: Dataset, buffer: Buffer, policy: Policy) -> None:
         for block in blocks(stop - start, block_rows(data.rows)):
             places = np.arange(start + block.start, start + block.stop)
             rows = data.get(places)
-            actions = torch.tensor(rows["action"], device=policy.action_map.low.device)
-            rows["action"] = policy.action_map.inverse(actions).cpu().numpy()
+            scale_actions(rows, policy)
             rows["truncated"] |= ends[places] & ~rows["terminated"]
             buffer.extend(env_id, rows)
         buffer.truncate(env_id)

@@ -10,7 +10,8 @@ from runner.engine.graphs import Engine
 from runner.engine.mirror import Mirror
 from runner.policies.base import Update
 from runner.policies.on_policy import Minibatch, OnPolicy
-from runner.spaces import Array, as_bytes
+from runner.spaces import Array
+from runner.spaces.records import as_bytes
 from runner.training.trainer import Trainer
 
 _ESTIMATES = np.dtype([(name, np.float32) for name in Minibatch._fields[2:]])

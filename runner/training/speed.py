@@ -22,10 +22,6 @@ _WORK_PER_THREAD = 2**28  # parameters times rows
 _MOST_THREADS = 8
 
 
-def available_cores() -> int:
-    return len(core_ids())
-
-
 def choose_threads(trainer: Trainer) -> int:
     """On small networks, threads spend more time waiting for each other than they save."""
     if trainer.parts.engine.device.type != "cpu":
@@ -34,7 +30,7 @@ def choose_threads(trainer: Trainer) -> int:
     work = trainer.batch_rows * sum(p.numel() for p in policy.parameters() if p.requires_grad)
     convolves = any(isinstance(module, nn.Conv2d) for module in policy.modules())
     wanted = _MOST_THREADS if convolves else 1 + work // _WORK_PER_THREAD
-    return min(wanted, _MOST_THREADS, available_cores())
+    return min(wanted, _MOST_THREADS, len(core_ids()))
 
 
 def start_engine(trainer: Trainer, mode: Mode) -> Literal["eager", "compiled"]:

@@ -20,12 +20,12 @@ _STYLE: Any = {
     "pdf.fonttype": 42,  # many publishers refuse the default, Type 3
 }
 _DASHES = {"all": "-", "fewer": "--", "unfinished": ":"}
-_COLUMNS = 3
+_MOST_COLUMNS = 3
 
 
 def as_figure(study: Study, kind: str, maker: str) -> bytes:
-    columns = min(_COLUMNS, len(study.tasks))
-    rows = math.ceil(len(study.tasks) / columns)
+    rows = math.ceil(len(study.tasks) / _MOST_COLUMNS)
+    columns = math.ceil(len(study.tasks) / rows)
     legend_rows = min(curves.MOST_SHOWN, max(len(task.groups) for task in study.tasks))
     with matplotlib.rc_context(_STYLE):
         size = max(5, 4 * columns), (2.9 + 0.17 * legend_rows) * rows

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePath
 
 from runner.analysis.report.sources import Run
+from runner.config.overrides import key_of
 
 Settings = dict[str, str]
 
@@ -43,7 +44,7 @@ def split(run: Run) -> tuple[Settings, Settings]:
 
 
 def typed_keys(run: Run) -> set[str]:
-    return {word.partition("=")[0].lstrip("+~") for word in run.overrides}
+    return set(map(key_of, run.overrides))
 
 
 def differing(all_settings: Collection[Settings]) -> list[str]:

@@ -23,18 +23,11 @@ def main(words: list[str]) -> int:
     return 0
 
 
-def _table(*columns: str) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for column in columns:
-        table.add_column(column, overflow="fold")
-    return table
-
-
 def _policies() -> Table:
     from runner.config.catalogue import catalogue
     from runner.policies.base import ALL_ACTIONS
 
-    table = _table("policy=", "trainer", "observations", "actions")
+    table = terminal.table(["policy=", "trainer", "observations", "actions"])
     entries = sorted(catalogue().items(), key=lambda item: item[1].trainer, reverse=True)
     for name, (policy, trainer) in entries:
         actions = ", ".join(
@@ -49,7 +42,7 @@ def _presets() -> Table:
     for preset in sources.options("preset"):
         policy, _, env = preset.partition("/")
         policies[env or "(by preset=NAME)"].append(policy)
-    table = _table("presets for", "policy=")
+    table = terminal.table(["presets for", "policy="])
     for env, names in sorted(policies.items()):
         table.add_row(env, ", ".join(names))
     return table

@@ -36,16 +36,7 @@ def main(words: list[str]) -> int:
     port = _free_port(options.port)
     newest = mlflow_store.open_store(uri).search_experiments(order_by=["creation_time DESC"])[0]
     address = f"http://{_HOST}:{port}{mlflow_store.runs_page(newest.experiment_id)}"
-    serve = [
-        "server",
-        "--host",
-        _HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-        "--no-serve-artifacts",
-    ]
+    serve = ["server", f"--host={_HOST}", f"--port={port}", "--workers=1", "--no-serve-artifacts"]
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     settings["PYTHONWARNINGS"] = "ignore"  # about the server's own code
     signal.signal(signal.SIGTERM, signal.default_int_handler)

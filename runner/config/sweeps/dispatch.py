@@ -11,19 +11,13 @@ from types import FrameType
 
 from runner.config.sweeps.folder import ENDED, JobFiles, Note, SweepFolder
 from runner.config.sweeps.launchers import Launcher
-from runner.errors import TrainingError, UsageError
+from runner.errors import Interrupted, TrainingError, UsageError
 
 log = logging.getLogger(__name__)
 
 _POLL = 0.25
 _WIND_DOWN = 3.0  # seconds that a launcher gets to return, once all the jobs have stopped
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-class Stopped(KeyboardInterrupt):
-    def __init__(self, number: int) -> None:
-        super().__init__(signal.Signals(number).name)
-        self.exit_status = 128 + number
 
 
 class Dispatcher:
@@ -38,7 +32,7 @@ class Dispatcher:
         self._telling = threading.Lock()
 
     def run(self, jobs: Sequence[JobFiles], most_at_once: int | None = None) -> None:
-        """Skips those that have finished. Raises `Stopped` after Ctrl-C or SIGTERM."""
+        """Skips those that have finished. Raises `Interrupted` after Ctrl-C or SIGTERM."""
         pending = [job for job in jobs if not job.is_finished()]
         for job in pending:
             if not job.is_busy():
@@ -107,12 +101,12 @@ class Dispatcher:
                 signal.signal(number, handler)
             self._tell()
         if self._signal:
-            raise Stopped(self._signal)
+            raise Interrupted(self._signal)
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         # A second Ctrl-C insists. Schedulers repeat SIGTERM, and mean no more by it.
         if self._signal and number == signal.SIGINT:
-            raise Stopped(self._signal)
+            raise Interrupted(self._signal)
         self._stop(number)
 
     def _stop(self, number: int) -> None:

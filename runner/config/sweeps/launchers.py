@@ -11,7 +11,7 @@ from hydra.core.utils import JobReturn
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from runner.config.compose import plain_errors
+from runner.config.messages import plain_errors
 from runner.config.sweeps.multirun import Multirun
 from runner.config.sweeps.worker import Order, Task, close_process
 from runner.cores import core_ids

@@ -12,7 +12,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from runner.config.compose import job_in, plain_errors, prepared, without_hydra
+from runner.config.compose import job_in, without_hydra
+from runner.config.messages import plain_errors
+from runner.config.overrides import is_hydras, key_of, prepared
 from runner.config.schema import check_outline
 from runner.config.sweeps import passwords
 from runner.config.sweeps.folder import Plan, SweepFolder
@@ -76,14 +78,6 @@ class Multirun:
             return (
                 _digest(self.loader.load_sweep_config(self.config, plan.overrides)) == plan.digest
             )
-
-
-def key_of(word: str) -> str:
-    return word.partition("=")[0].lstrip("+~")
-
-
-def is_hydras(word: str) -> bool:
-    return key_of(word).startswith(("hydra.", "hydra/"))
 
 
 def word_of(override: Override, value: str | None = None) -> str:

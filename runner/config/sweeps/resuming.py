@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.config.compose import prepared, split_flags
+from runner.config.overrides import is_hydras, key_of, prepared, split_flags
 from runner.config.sweeps.folder import SweepFolder
-from runner.config.sweeps.multirun import is_hydras, key_of
 from runner.config.sweeps.session import Request
 from runner.errors import UsageError
 from runner.tracking.uris import without_password

@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.config import changes
+from runner.config.overrides import key_of
 from runner.config.schema import check_outline
 from runner.config.sweeps import passwords
 from runner.config.sweeps.dispatch import Dispatcher
 from runner.config.sweeps.folder import JobFiles, Note, Plan
 from runner.config.sweeps.grid import Grid
 from runner.config.sweeps.launchers import Launcher
-from runner.config.sweeps.multirun import Multirun, key_of
+from runner.config.sweeps.multirun import Multirun
 from runner.errors import UsageError, import_extra
 from runner.files import write_json
 from runner.runs import provenance
-from runner.runs.folder import RunFolder
+from runner.runs.folder import RunFolder, remove_if_empty
 from runner.runs.result import Status
 from runner.settings import check_settings
 from runner.tracking.feed import Feed
@@ -180,10 +181,7 @@ class Session:
             shutil.rmtree(tree, ignore_errors=True)
         for file in [*folder.own_files(), folder.lock_file]:
             file.unlink(missing_ok=True)
-        outputs = self._multirun.project / "outputs"
-        with contextlib.suppress(OSError):
-            for empty in [folder.path, *(p for p in folder.path.parents if outputs in p.parents)]:
-                empty.rmdir()
+        remove_if_empty(folder.path, self._multirun.project)
 
 
 def _search(multirun: Multirun) -> "Grid | Study":

@@ -15,7 +15,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from runner.config.compose import prepared
+from runner.config.overrides import prepared
 from runner.config.sweeps.dispatch import Dispatcher
 from runner.config.sweeps.experiment import as_experiment
 from runner.config.sweeps.folder import JobFiles, Plan

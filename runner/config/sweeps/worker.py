@@ -23,10 +23,9 @@ from filelock import FileLock, Timeout
 
 from runner.config.sweeps.folder import ENDED, JobFiles, Note, SweepFolder
 from runner.errors import UsageError
+from runner.subprocesses import ONE_THREAD, environment
 
 GRACE = 120.0  # seconds in which a job that was told to stop may save
-# Each of several jobs would start a thread per core. torch's count comes from the job's config.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class _JobProcess:
             self._child = subprocess.Popen(
                 [sys.executable, "-m", order.module, str(theirs.fileno())],
                 cwd=order.project,
-                env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)},
+                env=environment() | ONE_THREAD,  # torch's count comes from the job's config
                 stdin=subprocess.DEVNULL if order.logged else None,
                 stdout=log,
                 stderr=log,

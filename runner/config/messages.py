@@ -1,0 +1,87 @@
+"""Hydra's errors, put in the user's terms."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import hydra
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config import sources
+from runner.config.overrides import GROUPS, first_choice
+from runner.config.sources import own_hydra
+from runner.errors import UsageError, install_hint, suggest
+
+_LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm", "ray")
+
+
+@contextmanager
+def plain_errors(overrides: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UsageError(_explain(error, overrides)) from error
+
+
+def _explain(error: Exception, overrides: Sequence[str]) -> str:
+    text = str(error)
+    if isinstance(error, MissingConfigException) and "/" in (error.missing_cfg_file or ""):
+        group, _, name = str(error.missing_cfg_file).partition("/")
+        if name.startswith("launcher/") and group == "hydra":
+            return _explain_launcher(name.removeprefix("launcher/"))
+        if group != "hydra":
+            known = suggest(name, sources.options(group))
+            return f"There is no {group} {name}. {known} Your own goes in conf/{group}/{name}.yaml."
+    if match := re.match(r"Could not override '([^']+)'", text):
+        return _explain_unknown_key(match[1], overrides)
+    if isinstance(error, OverrideParseException):
+        return (
+            f"{error.override} is not an override. Write KEY=VALUE, and put quotes around a value "
+            "with special characters. `python -m runner --help` has examples."
+        )
+    if isinstance(error.__cause__, OmegaConfBaseException):
+        text += f": {error.__cause__}"
+    return re.split(r"\n\s*(?:Config search path|full_key:)", text)[0].strip()
+
+
+def _explain_launcher(name: str) -> str:
+    if name in _LAUNCHERS:
+        return f"hydra/launcher={name} is not installed. {install_hint(name.partition('_')[0])}"
+    return f"There is no hydra/launcher {name}. {suggest(name, ['basic', *_LAUNCHERS])}"
+
+
+def _explain_unknown_key(key: str, overrides: Sequence[str]) -> str:
+    # In a sweep, the first of each group's choices stands for the others.
+    groups = {*GROUPS, "hydra/launcher", "hydra/sweeper"} - {key}
+    chosen = [first_choice(word) for word in overrides if word.partition("=")[0] in groups]
+    known = {*GROUPS, "preset", "resume"}
+    try:
+        with own_hydra():
+            config = hydra.compose(sources.PRIMARY, chosen, key.startswith("hydra."))
+            known |= set(keys_of(OmegaConf.to_container(config)))
+    except HydraException:
+        pass  # that fault gets its message once this one is mended
+    return unknown_key(key, known)
+
+
+def unknown_key(key: str, known: set[str]) -> str:
+    section, _, name = key.rpartition(".")
+    if section.endswith("kwargs") or key.startswith(("callbacks.", "policy.encoder.")):
+        return f"{key} is not in the config yet. To add it, write +{key}=VALUE."
+    elsewhere = sorted(other for other in known - {key} if other.endswith(f".{name}"))
+    if elsewhere:
+        return f"There is no key {key}. Did you mean {elsewhere[0]}?"
+    siblings = [k.rpartition(".")[2] for k in known if k.rpartition(".")[0] == section]
+    if not siblings:
+        return f"There is no key {key}, since this config has no {section} settings."
+    return f"There is no key {key}. {suggest(name, siblings, f'{section}.' if section else '')}"
+
+
+def keys_of(value: Any, prefix: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield f"{prefix}{name}"
+            yield from keys_of(inner, f"{prefix}{name}.")
