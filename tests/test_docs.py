@@ -1,5 +1,6 @@
 """The manual against the product."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -41,6 +42,18 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_public_names_are_those_that_the_manual_lists():
+    rows = re.findall(
+        r"^\| `(runner[\w.]*)` \|(.*?)\|", (ROOT / "docs/python.md").read_text(), re.M
+    )
+    listed = {f"{package}.{name}" for package, names in rows for name in re.findall(r"\w+", names)}
+    configs = "".join(file.read_text() for file in BUILT_IN.rglob("*.yaml"))
+    targets = set(re.findall(r"_target_: (runner\.(?!config)[\w.]+)", configs))
+    packages = [importlib.import_module(name.rpartition(".")[0]) for name in listed | targets]
+    exported = {f"{package.__name__}.{name}" for package in packages for name in package.__all__}
+    assert exported == listed | targets
 
 
 def test_the_python_page_runs(capsys):

@@ -30,10 +30,6 @@ def catalogue() -> dict[str, Entry]:
     return found
 
 
-def known_policies() -> dict[str, type[Policy]]:
-    return {name: entry.policy for name, entry in catalogue().items()}
-
-
 def check_spaces(policy: type[Policy], observation_space: Space, action_space: Space) -> None:
     reason = policy.refusal(observation_space, action_space)
     if reason is None:
