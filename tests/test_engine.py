@@ -1,5 +1,6 @@
 """Compiled code against torch itself, and the engine's choices and cache."""
 
+import itertools
 import logging
 import platform
 import random
@@ -193,6 +194,52 @@ def test_products_of_any_shape_and_layout_match_torch(target, monkeypatch):
         args = [bias, strided(rng, *batch, m, k), strided(rng, *batch, k, n)]
         cases.append((f"{number}: {m} {n} {k}", lambda *args, f=function: [f(*args)], args))
     assert_matches_torch(cases, rtol=1e-4, atol=2e-4)
+
+
+def sparse_products():
+    """Products wide enough to leave out zeros, with none, some or all of the left side zero."""
+    rng, cases = random.Random(0), []
+    torch.manual_seed(0)
+    shapes = [(64, 128, 128), (256, 256, 256), (80, 200, 400), (320, 130, 144)]
+    for (m, n, k), share in itertools.product(shapes, [0, 0.2, 0.5, 1]):
+        bias, a, b = strided(rng, n), strided(rng, m, k), strided(rng, k, n)
+        a *= torch.rand(m, k) < share
+        a[m // 2] = 0
+        cases.append((bias, a, b))
+    bias, a, b = cases[5]
+    cases.append((bias, torch.cat([a[:-64], torch.randn(64, 256)]), b))  # too full, found late
+    for special, side in itertools.product([torch.nan, torch.inf], [1, 2]):
+        spoiled = [tensor.clone() for tensor in cases[5]]
+        spoiled[side][140, 70] = special
+        cases.append(spoiled)
+    return cases
+
+
+@pytest.mark.parametrize("target", ["-march=native", "-march=x86-64-v3"])
+def test_leaving_out_zeros_changes_no_product(target, monkeypatch):
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        pytest.skip("needs an x86 processor with AVX2")
+    cases = sparse_products()
+
+    def products(options):
+        monkeypatch.setenv("CXX", f"g++ {target} {options}")
+        outs = [torch.empty(len(a), b.shape[1]) for _, a, b in cases]
+
+        def run_all():
+            for out, args in zip(outs, cases, strict=True):
+                out.copy_(torch.addmm(*args))
+
+        run = compiled(run_all)
+        for out in outs:
+            out.zero_()
+        run()
+        return outs
+
+    # The kernels take this macro for a sign of AMD's processors. Its instructions are not used.
+    sparse, dense = products("-D__SSE4A__"), products("-U__SSE4A__")
+    torch.testing.assert_close(sparse, dense, rtol=0, atol=0, equal_nan=True)
+    expected = [torch.addmm(*args) for args in cases]
+    torch.testing.assert_close(sparse, expected, rtol=1e-4, atol=2e-4, equal_nan=True)
 
 
 @pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="reads x86")
