@@ -1,8 +1,6 @@
 """Compiled code against torch itself, and the engine's choices and cache."""
 
-import itertools
 import logging
-import platform
 import random
 import subprocess
 import sys
@@ -12,11 +10,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F  # noqa: N812
+from compiling import assert_matches_torch, compiled, strided
 from helpers import SMALL, assert_same_run, train, weights, words
 from torch import nn
 
 import runner
-from runner.engine.graphs import Engine
 from runner.engine.program import TorchCall, UntraceableError
 from runner.engine.trace import trace
 
@@ -26,35 +24,6 @@ DQN = (
 )
 
 
-def compiled(function, model=None):
-    engine = Engine(torch.device("cpu"))
-    graph = engine.graph("it", function)
-    engine.compile(model or nn.Module())
-    return graph.run
-
-
-def assert_matches_torch(cases, fill=torch.Tensor.normal_, **tolerance):
-    """Each case is a name, a function that returns tensors, and its inputs. One graph has all."""
-    outs = {name: [torch.empty_like(t) for t in function(*args)] for name, function, args in cases}
-
-    def run_all():
-        for name, function, args in cases:
-            for out, value in zip(outs[name], function(*args), strict=True):
-                out.copy_(value.detach())
-
-    run = compiled(run_all)
-    for _ in range(2):  # on other values than were traced, and with the arena already used
-        for _, _, args in cases:
-            for arg in args:
-                if arg.is_floating_point():
-                    fill(arg.detach())
-        run()
-        for name, function, args in cases:
-            expected = {name: [value.detach() for value in function(*args)]}
-            torch.testing.assert_close({name: outs[name]}, expected, equal_nan=True, **tolerance)
-    return run_all
-
-
 def with_gradients(function):
     def both(*args):
         out = function(*args)
@@ -62,14 +31,6 @@ def with_gradients(function):
         return out, *torch.autograd.grad(weighted, args, materialize_grads=True)
 
     return both
-
-
-def strided(rng, *shape):
-    """A tensor of this shape, whose dimensions lie in any order, with gaps and an offset."""
-    order = rng.sample(range(len(shape)), len(shape))
-    padded = torch.randn([shape[dim] + rng.choice([0, 0, 3]) for dim in order])
-    tensor = padded.permute([order.index(dim) for dim in range(len(shape))])
-    return tensor[tuple(slice(-size, None) for size in shape)]
 
 
 INDEX = torch.tensor([[0, 2, 2], [18, 1, 0], [3, 3, 3], [7, 0, 18], [1, 1, 2]])
@@ -176,84 +137,6 @@ def test_nans_infinities_ties_and_integers_behave_as_in_torch():
         ("integers", integers, [whole, small]),
     ]
     assert_matches_torch(cases, fill)
-
-
-@pytest.mark.parametrize("target", ["", "-march=x86-64-v3", "-march=x86-64"])
-def test_products_of_any_shape_and_layout_match_torch(target, monkeypatch):
-    if target and torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-        pytest.skip("needs an x86 processor with AVX2")
-    monkeypatch.setenv("CXX", f"g++ {target}")
-    rng, cases = random.Random(target), []
-    torch.manual_seed(0)
-    for number in range(24):
-        m, n, k = (rng.choice([1, 2, 3, 7, 16, 17, 33, 64, 70, 130]) for _ in range(3))
-        k, m = rng.choice([k, k, k, 300, 600]), rng.choice([m, m, m, 300, 600])
-        batch = rng.choice([(), (), (2,)])
-        bias = strided(rng, *rng.choice([(n,), (m, 1), (m, n), (1,)]))
-        function = rng.choice([torch.baddbmm if batch else torch.addmm, lambda _, a, b: a @ b])
-        args = [bias, strided(rng, *batch, m, k), strided(rng, *batch, k, n)]
-        cases.append((f"{number}: {m} {n} {k}", lambda *args, f=function: [f(*args)], args))
-    assert_matches_torch(cases, rtol=1e-4, atol=2e-4)
-
-
-def sparse_products():
-    """Products wide enough to leave out zeros, with none, some or all of the left side zero."""
-    rng, cases = random.Random(0), []
-    torch.manual_seed(0)
-    shapes = [(64, 128, 128), (256, 256, 256), (80, 200, 400), (320, 130, 144)]
-    for (m, n, k), share in itertools.product(shapes, [0, 0.2, 0.5, 1]):
-        bias, a, b = strided(rng, n), strided(rng, m, k), strided(rng, k, n)
-        a *= torch.rand(m, k) < share
-        a[m // 2] = 0
-        cases.append((bias, a, b))
-    bias, a, b = cases[5]
-    cases.append((bias, torch.cat([a[:-64], torch.randn(64, 256)]), b))  # too full, found late
-    for special, side in itertools.product([torch.nan, torch.inf], [1, 2]):
-        spoiled = [tensor.clone() for tensor in cases[5]]
-        spoiled[side][140, 70] = special
-        cases.append(spoiled)
-    return cases
-
-
-@pytest.mark.parametrize("target", ["-march=native", "-march=x86-64-v3"])
-def test_leaving_out_zeros_changes_no_product(target, monkeypatch):
-    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-        pytest.skip("needs an x86 processor with AVX2")
-    cases = sparse_products()
-
-    def products(options):
-        monkeypatch.setenv("CXX", f"g++ {target} {options}")
-        outs = [torch.empty(len(a), b.shape[1]) for _, a, b in cases]
-
-        def run_all():
-            for out, args in zip(outs, cases, strict=True):
-                out.copy_(torch.addmm(*args))
-
-        run = compiled(run_all)
-        for out in outs:
-            out.zero_()
-        run()
-        return outs
-
-    # The kernels take this macro for a sign of AMD's processors. Its instructions are not used.
-    sparse, dense = products("-D__SSE4A__"), products("-U__SSE4A__")
-    torch.testing.assert_close(sparse, dense, rtol=0, atol=0, equal_nan=True)
-    expected = [torch.addmm(*args) for args in cases]
-    torch.testing.assert_close(sparse, expected, rtol=1e-4, atol=2e-4, equal_nan=True)
-
-
-@pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="reads x86")
-@pytest.mark.parametrize("processor", ["haswell", "znver2", "icelake-server"])
-def test_a_product_keeps_its_sums_in_registers(processor):
-    """With them on the stack, wide networks train at less than half the speed."""
-    source = Path(runner.__file__).with_name("engine").joinpath("kernels.h").read_text()
-    source += "void product(Matrix<256, 1> c, Matrix<256, 1> a, Matrix<256, 1> b) {"
-    source += "  matmul<256, 256, 256>(c, a, b, NoBias{}); }"
-    command = f"g++ -std=c++17 -O2 -ffp-contract=fast -march={processor} -S -x c++ - -o -"
-    assembly = subprocess.check_output(command.split(), input=source, text=True)
-    sums = [line for line in assembly.splitlines() if "vfmadd" in line]
-    assert sums
-    assert not [line for line in sums if "%rsp" in line or "%rbp" in line]
 
 
 @pytest.mark.parametrize("seed", range(2))

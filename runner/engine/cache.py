@@ -23,7 +23,8 @@ from runner.files import replacing, write_text
 
 log = logging.getLogger(__name__)
 
-_PRELUDE = Path(__file__).with_name("kernels.h")
+_KERNELS = Path(__file__).with_name("kernels")
+_HEADERS = ("elementwise.h", "vectors.h", "sparse.h", "product.h")  # each builds on those before
 # No -ffast-math: NaNs must come through, and sums must keep their order.
 _FLAGS = (
     *("-std=c++17", "-O2", "-ftree-vectorize", "-fopenmp-simd", "-ffp-contract=fast"),
@@ -66,9 +67,14 @@ def _identity(compiler: tuple[str, ...]) -> str:
     return "\n".join([*compiler, *sorted(macros.splitlines())])
 
 
+def prelude() -> str:
+    """What generated code builds on. It includes no large header, which would slow each build."""
+    return "".join((_KERNELS / name).read_text("utf-8") for name in _HEADERS)
+
+
 def toolchain() -> str:
     """A short name for all that the compiled numbers depend on, beside the source."""
-    return _digest((_identity(_compiler()) + _PRELUDE.read_text("utf-8")).encode())[:16]
+    return _digest((_identity(_compiler()) + prelude()).encode())[:16]
 
 
 class Library:
@@ -101,7 +107,7 @@ class Library:
 
     def _compile(self, output: Path) -> None:
         command = [*_compiler(), "-shared", "-x", "c++", "-", "-o", str(output), "-lm"]
-        _run(command, _PRELUDE.read_text("utf-8") + self._source)
+        _run(command, prelude() + self._source)
 
     def _build(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
