@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from policy_parts import VECTOR, batch_of, make, numbers, plain_quantile_loss, set_output
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from runner import UsageError
 from runner.policies import Noise
@@ -74,6 +75,23 @@ def test_sigma_is_learned_and_depends_on_the_state_or_not(conditioned):
     after = policy.pi(obs).entropy().tolist()
     assert after[0] != before[0]
     assert (after[0] != after[1]) == conditioned
+
+
+def test_sac_s_actor_follows_the_gradient_that_torch_s_own_distributions_give():
+    settings = "policy.hidden_sizes=[8] policy.alpha=0.2 policy.optimizer=sgd policy.lr=1"
+    policy = make("sac", spaces.Box(-1, 1, (3,)), settings)
+    obs, weights = torch.linspace(-3, 3, 32)[:, None], list(policy.actor.parameters())
+    mean, log_std = policy.actor(obs).chunk(2, -1)
+    pi = TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform(cache_size=1))
+    torch.manual_seed(0)
+    action = pi.rsample()
+    first, second = policy.q(policy.critics, obs, action)
+    assert 0 < (first < second).sum() < len(obs)
+    loss = (0.2 * pi.log_prob(action).sum(-1) - torch.minimum(first, second)).mean()
+    slopes = torch.autograd.grad(loss, weights)
+    expected = [weight - slope for weight, slope in zip(weights, slopes, strict=True)]
+    policy.update_actor(BATCH._replace(obs=obs), Noise(0))
+    torch.testing.assert_close(weights, expected)
 
 
 @pytest.mark.parametrize("masked", [False, True])
