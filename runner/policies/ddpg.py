@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from runner.nets.encoders import Obs
 from runner.nets.rate import Rate
@@ -63,9 +64,14 @@ class DDPG(ActorCritic):
             next_q: Tensor = self.target_critics(batch.next_obs, self.next_action(batch, noise))
             return batch.reward + batch.discount * next_q.squeeze(-1).amin(0)
 
+    def first_q(self, obs: Obs, action: Tensor) -> Tensor:
+        """By the first critic, without the work of the others."""
+        first = {name: part[:1] for name, part in self.critics.layers.named_parameters("layers")}
+        q: Tensor = functional_call(self.critics, first, (obs, action))
+        return q[0, :, 0]
+
     def actor_loss(self, batch: Batch) -> Tensor:
-        q: Tensor = self.critics(batch.obs, self.mu(batch.obs))
-        return -q[0].mean()
+        return -self.first_q(batch.obs, self.mu(batch.obs)).mean()
 
     def update_critics(self, batch: Batch, noise: Noise) -> Losses:
         return self.fit_critics(batch, self.td_target(batch, noise))

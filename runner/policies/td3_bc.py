@@ -22,6 +22,6 @@ class TD3BC(TD3):
 
     def actor_loss(self, batch: Batch) -> Tensor:
         action = self.mu(batch.obs)
-        q = self.q(self.critics, batch.obs, action)[0]
+        q = self.first_q(batch.obs, action)
         scale = q.detach().abs().mean().clamp(min=_SMALLEST_SCALE)
         return (action - batch.action).square().mean() - self.q_weight.value * q.mean() / scale
