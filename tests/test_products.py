@@ -45,7 +45,7 @@ def sparse_products():
     cases.append((bias, torch.cat([a[:-64], torch.randn(64, 256)]), b))  # too full, found late
     for special, side in itertools.product([torch.nan, torch.inf], [1, 2]):
         spoiled = [tensor.clone() for tensor in cases[5]]
-        spoiled[side][140, 70] = special
+        spoiled[side][140, 170] = special
         cases.append(spoiled)
     return cases
 

@@ -50,8 +50,7 @@ INLINE void block(C c, A a, B b, Bias bias) {
   constexpr int WIDTH = least(N, REGISTERS / 8 * LANES), REST = N % WIDTH;
   long j = 0;
 #if SKIP_ZEROS
-  if constexpr (M >= 64 && N >= 128 && K >= 128 && M % LANES == 0 && K % LANES == 0)
-    j = sparse_panels<M, N, K>(c, a, b, bias);
+  if constexpr (is_wide(M, N) && K == SPARSE_DEPTH) j = sparse_panels<M, N, K>(c, a, b, bias);
 #endif
   for (; j < N - REST; j += WIDTH)
     panel<M, WIDTH, K>(c.from(0, j), a, b.from(0, j), bias.from(0, j));
@@ -61,7 +60,7 @@ INLINE void block(C c, A a, B b, Bias bias) {
 
 template <int M, int N, int K, class C, class A, class B, class Bias>
 INLINE void deep_block(C c, A a, B b, Bias bias) {
-  constexpr int DEPTH = least(K, DEEPEST), REST = K % DEPTH;
+  constexpr int DEPTH = least(K, deepest(M, N)), REST = K % DEPTH;
   block<M, N, DEPTH>(c, a, b, bias);
   if constexpr (K >= 2 * DEPTH)
     for (long k = DEPTH; k < K - REST; k += DEPTH)

@@ -10,8 +10,13 @@
 
 #if SKIP_ZEROS
 
-// A packed panel of b fills the first-level cache, since each of its loads serves only one sum.
-constexpr int DEEPEST = 128, SPARSE_WIDTH = 64, SPARSE_VECTORS = SPARSE_WIDTH / LANES;
+// Eight sums at a time hide the latency of each. A packed panel of b fills the first-level cache,
+// since each of its loads serves only one sum.
+constexpr int SPARSE_VECTORS = 8, SPARSE_WIDTH = SPARSE_VECTORS * LANES;
+constexpr int SPARSE_DEPTH = 32 * 1024 / sizeof(float) / SPARSE_WIDTH;
+
+constexpr bool is_wide(int m, int n) { return m >= 64 && n >= 128 && m % LANES == 0; }
+constexpr int deepest(int m, int n) { return is_wide(m, n) ? SPARSE_DEPTH : 128; }
 
 typedef int Ints __attribute__((vector_size(4 * LANES), aligned(4)));
 
@@ -108,5 +113,5 @@ KERNEL long sparse_panels(C c, A a, B b, Bias bias) {
   return j;
 }
 #else
-constexpr int DEEPEST = 256;
+constexpr int deepest(int, int) { return 256; }
 #endif
