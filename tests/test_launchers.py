@@ -109,19 +109,19 @@ def test_jobs_that_fail_or_are_killed_cost_the_others_nothing():
         assert_same_run(f"sweep/{number}", straight)
 
 
-@pytest.mark.parametrize("how", ["Ctrl-C", "SIGKILL"])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_stopping_the_sweeps_process_saves_its_jobs_and_leaves_no_process(how):
     hold_after(0)
     jobs = "seed=0,1,2 trainer.total_steps=1e6 trainer.step_per_epoch=1e6 hydra.sweep.dir=sweep"
     with started("-m", TINY, JOBLIB, HOLD, jobs) as process:
         wait_for(lambda: len(held("sweep")) == 2, process)
         everyone = family(process)
-        if how == "Ctrl-C":
-            os.killpg(process.pid, signal.SIGINT)
-        else:
+        if how == signal.SIGKILL:
             process.kill()
+        else:
+            os.killpg(process.pid, how)
         Path("hold").unlink()
-        assert process.wait() == (130 if how == "Ctrl-C" else -signal.SIGKILL)
+        assert process.wait() == (-how if how == signal.SIGKILL else 128 + how)
         wait_for(lambda: all(map(has_ended, everyone)))
     for number in (0, 1):
         result = report(f"sweep/{number}")
@@ -129,7 +129,7 @@ def test_stopping_the_sweeps_process_saves_its_jobs_and_leaves_no_process(how):
         assert result["env_steps"] >= 30
         assert list(Path(f"sweep/{number}/checkpoints").glob(f"*{result['env_steps']}*"))
     assert not Path("sweep/2").exists()
-    if how == "Ctrl-C":
+    if how != signal.SIGKILL:
         output = Path("terminal.txt").read_text()
         assert [status for _, status in table(output)] == [*["interrupted"] * 2, "not started"]
         assert output.endswith("To continue:  python -m runner resume=sweep\n")

@@ -92,8 +92,8 @@ class Dispatcher:
         watcher.start()
         try:
             yield
-            while self._signal and self._any_running():
-                time.sleep(_POLL)
+            if self._signal:
+                self._see_jobs_stop()
         finally:
             done.set()
             watcher.join()
@@ -102,6 +102,13 @@ class Dispatcher:
             self._tell()
         if self._signal:
             raise Interrupted(self._signal)
+
+    def _see_jobs_stop(self) -> None:
+        while self._any_running():
+            time.sleep(_POLL)
+        for job in list(self._watched):
+            if job.state() == "running" and not job.is_busy():  # the signal ended its worker too
+                job.write_note(Note("interrupted"))
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         # A second Ctrl-C insists. Schedulers repeat SIGTERM, and mean no more by it.

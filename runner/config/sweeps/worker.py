@@ -137,11 +137,13 @@ def close_process() -> None:
 
 
 def _depend_on(owner: int) -> None:
-    """The sweep's process alone answers Ctrl-C. If it is killed, the job saves and stops."""
+    """The sweep's process answers Ctrl-C and SIGTERM. If it is killed, the job saves and stops."""
     if owner in _owners:
         return
     _owners.add(owner)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # When one worker dies, joblib kills the others' jobs as they save. SIG_IGN would be inherited.
+    signal.signal(signal.SIGTERM, lambda *_: None)
 
     def watch() -> None:
         with contextlib.suppress(psutil.Error):
