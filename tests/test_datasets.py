@@ -334,10 +334,11 @@ def test_minari_by_id_or_by_folder(minari_home):
         load(folder, (LINE, BOUNDED))
     with h5py.File(folder / "data/main_data.hdf5", "a") as file:
         file["episode_1/rewards"][0] = np.nan
-    with pytest.raises(UsageError, match="episode_1/rewards has nan"):
+    with pytest.raises(UsageError) as kept:  # as a notebook keeps it, while the file is mended
         load(folder)
     with h5py.File(folder / "data/main_data.hdf5", "a") as file:
         del file["episode_0/rewards"]
+    kept.match("episode_1/rewards has nan")
     with pytest.raises(UsageError, match=r"episode_0.*rewards"):
         load(folder)
 

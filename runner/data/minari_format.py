@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -122,16 +122,17 @@ def read(folder: Path, wanted: Spaces | None) -> Dataset:
     what = f"{folder.parent}, with {source.total_steps:,} rows of observations,"
     check_fits(source.total_steps * record.itemsize, what, "Use a smaller dataset.")
     rows, done = np.zeros(source.total_steps, record), 0
-    episodes = iter(source.iterate_episodes())
-    for number in range(source.total_episodes):
-        with _reading(f"episode_{number}"):
-            fields = _fields(next(episodes), spaces, f"episode_{number}")
-        length = common_length(fields)
-        check_shapes(fields, record)
-        part, done = rows[done : done + length], done + length
-        if len(part) == length:
-            fill(part, fields, [slice(0, length)])
-            part["truncated"][-1:] |= ~part["terminated"][-1:]
+    # Minari's iterator has no close(), and an error's traceback would keep its file open.
+    with closing(episode for episode in source.iterate_episodes()) as episodes:
+        for number in range(source.total_episodes):
+            with _reading(f"episode_{number}"):
+                fields = _fields(next(episodes), spaces, f"episode_{number}")
+            length = common_length(fields)
+            check_shapes(fields, record)
+            part, done = rows[done : done + length], done + length
+            if len(part) == length:
+                fill(part, fields, [slice(0, length)])
+                part["truncated"][-1:] |= ~part["terminated"][-1:]
     if done != len(rows):
         raise DataError(f"its episodes have {done:,} steps, and total_steps says {len(rows):,}.")
     if not done:
