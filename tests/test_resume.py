@@ -93,6 +93,22 @@ def test_a_signal_saves_first_and_says_how_to_continue(name):
     assert mlflow_runs()[0].info.status == "KILLED"
 
 
+def test_a_repeated_sigterm_waits_until_the_result_is_written(monkeypatch):
+    write = RunFolder.write_result
+
+    def signalled_write(folder, result, *rest):
+        if result.status == "interrupted":
+            signal.raise_signal(signal.SIGTERM)
+        write(folder, result, *rest)
+
+    monkeypatch.setattr(RunFolder, "write_result", signalled_write)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        assert report(interrupted(123, "env=toys:Counter", DQN))["status"] == "interrupted"
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 class InterruptsTest(gym.Wrapper):
     """Ctrl-C in the second test, if the flag file is there."""
 

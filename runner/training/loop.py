@@ -61,14 +61,17 @@ class Loop:
         self._run = Run(folder.path, trainer.policy, trainer.parts.buffer)
 
     def train(self) -> None:
-        """However it ends, result.json says so."""
+        """However it ends, result.json says so: signals wait until that is written too."""
+        with self._interrupts.held():
+            self._train_and_report()
+
+    def _train_and_report(self) -> None:
         self._metrics = MetricsLog(self.folder.metrics_file, self.progress.metrics_bytes)
         try:
-            with self._interrupts.held():
-                self.checkpoints.set_aside_after(self.trainer.step)
-                self._mend_best()
-                self._report("running")
-                self._train_to_the_end()
+            self.checkpoints.set_aside_after(self.trainer.step)
+            self._mend_best()
+            self._report("running")
+            self._train_to_the_end()
         except KeyboardInterrupt:
             self._report("interrupted")
             raise
