@@ -110,16 +110,19 @@ def test_jobs_that_fail_or_are_killed_cost_the_others_nothing():
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_stopping_the_sweeps_process_saves_its_jobs_and_leaves_no_process(how):
+@pytest.mark.parametrize(("count", "workers"), [(3, 2), (2, 3)], ids=["job waits", "worker idles"])
+def test_stopping_the_sweeps_process_saves_its_jobs_and_leaves_no_process(how, count, workers):
     hold_after(0)
-    jobs = "seed=0,1,2 trainer.total_steps=1e6 trainer.step_per_epoch=1e6 hydra.sweep.dir=sweep"
-    with started("-m", TINY, JOBLIB, HOLD, jobs) as process:
+    launcher = f"hydra/launcher=joblib hydra.launcher.n_jobs={workers} hydra.sweep.dir=sweep"
+    jobs = f"seed=range({count}) trainer.total_steps=1e6 trainer.step_per_epoch=1e6"
+    with started("-m", TINY, launcher, HOLD, jobs) as process:
         wait_for(lambda: len(held("sweep")) == 2, process)
         everyone = family(process)
         if how == signal.SIGKILL:
             process.kill()
         else:
             os.killpg(process.pid, how)
+            wait_for(Path("sweep/jobs/.stop").exists)
         Path("hold").unlink()
         assert process.wait() == (-how if how == signal.SIGKILL else 128 + how)
         wait_for(lambda: all(map(has_ended, everyone)))
@@ -131,9 +134,25 @@ def test_stopping_the_sweeps_process_saves_its_jobs_and_leaves_no_process(how):
     assert not Path("sweep/2").exists()
     if how != signal.SIGKILL:
         output = Path("terminal.txt").read_text()
-        assert [status for _, status in table(output)] == [*["interrupted"] * 2, "not started"]
+        expected = ["interrupted", "interrupted", "not started"][:count]
+        assert [status for _, status in table(output)] == expected
         assert output.endswith("To continue:  python -m runner resume=sweep\n")
         assert "Traceback" not in output
+
+
+def test_a_job_that_loses_its_worker_while_the_sweep_stops_is_not_shown_as_running():
+    hold_after(0)
+    with started("-m", TINY, JOBLIB, HOLD, "seed=0,1 hydra.sweep.dir=sweep") as process:
+        wait_for(lambda: len(held("sweep")) == 2, process)
+        process.terminate()
+        wait_for(Path("sweep/jobs/.stop").exists)
+        workers = [child for child in process.children() if child.children()]
+        workers[0].kill()
+        wait_for(lambda: all(map(has_ended, workers)))
+        Path("hold").unlink()
+        assert process.wait() == 128 + signal.SIGTERM
+    output = Path("terminal.txt").read_text()
+    assert [status for _, status in table(output)] == ["interrupted"] * 2
 
 
 def test_a_requeued_job_continues_and_only_its_tracker_sees_the_password():

@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from runner.config.messages import plain_errors
 from runner.config.sweeps.multirun import Multirun
-from runner.config.sweeps.worker import Order, Task, close_process
+from runner.config.sweeps.worker import Order, Task, close_process, depend_on
 from runner.cores import core_ids
 from runner.errors import UsageError
 
@@ -56,9 +56,12 @@ class Launcher:
     def launch(self, numbers: Sequence[int]) -> None:
         """Returns when they have ended. If it raises, some may still be running."""
         nothing: Any = _NothingToCompose()
-        launcher = Plugins.instance().instantiate_launcher(
+        launcher: Any = Plugins.instance().instantiate_launcher(
             HydraContext(nothing, nothing), Task(self._order), self._config
         )
+        if self.kind == "joblib" and self._order.owner:
+            # Workers that get no job must outlive a signal too, or joblib kills those that did.
+            launcher.joblib.update(initializer=depend_on, initargs=(self._order.owner,))
         for returned in launcher.launch([[f"job={number}"] for number in numbers], 0):
             _ = returned.return_value  # raises what the worker raised
 

@@ -50,7 +50,7 @@ class Task:
         if not job.is_planned():
             raise UsageError(f"A worker cannot see {sweep.path}. Put it on a shared file system.")
         if self.order.owner:
-            _depend_on(self.order.owner)
+            depend_on(self.order.owner)
         # A job may have been sent twice, by a requeue or a resume. Only one worker takes it up.
         with contextlib.suppress(Timeout), FileLock(job.lock_file, timeout=1):
             if not (sweep.stop_file.exists() or job.state() in ENDED or job.is_training()):
@@ -136,7 +136,7 @@ def close_process() -> None:
         _process.close()
 
 
-def _depend_on(owner: int) -> None:
+def depend_on(owner: int) -> None:
     """The sweep's process answers Ctrl-C and SIGTERM. If it is killed, the job saves and stops."""
     if owner in _owners:
         return
