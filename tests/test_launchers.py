@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -138,6 +139,15 @@ def test_stopping_the_sweeps_process_saves_its_jobs_and_leaves_no_process(how, c
         assert [status for _, status in table(output)] == expected
         assert output.endswith("To continue:  python -m runner resume=sweep\n")
         assert "Traceback" not in output
+
+
+def test_ctrl_c_while_the_workers_start_prints_no_traceback():
+    with started("-m", TINY, JOBLIB, "seed=0,1 trainer.total_steps=1e6") as process:
+        wait_for(lambda: len(process.children()) >= 4, process)  # two are resource trackers
+        time.sleep(0.1)  # in which Python sets up its own answer to Ctrl-C
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 128 + signal.SIGINT
+    assert "Traceback" not in Path("terminal.txt").read_text()
 
 
 def test_a_job_that_loses_its_worker_while_the_sweep_stops_is_not_shown_as_running():

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Sequence
+from multiprocessing import resource_tracker
 from typing import Any
 
 from hydra.conf import HydraConf
@@ -52,6 +53,8 @@ class Launcher:
             slots=self.width or 0,
             owner=os.getpid() if local else None,
         )
+        if self.kind == "joblib" and local:
+            _start_resource_trackers()
 
     def launch(self, numbers: Sequence[int]) -> None:
         """Returns when they have ended. If it raises, some may still be running."""
@@ -95,6 +98,14 @@ def _bare_config(multirun: Multirun) -> DictConfig:
         hydra[key] = OmegaConf.to_container(theirs[key], resolve=True)
     hydra.job.env_set = OmegaConf.to_container(theirs.job.env_set, resolve=True)
     return OmegaConf.create({"hydra": hydra, "job": None})
+
+
+def _start_resource_trackers() -> None:
+    """Each unblocks Ctrl-C as it starts, which in a launch would expose the workers to it."""
+    from joblib.externals.loky.backend import resource_tracker as joblib_tracker
+
+    resource_tracker.ensure_running()
+    joblib_tracker.ensure_running()
 
 
 def _check(kind: str, settings: DictConfig) -> None:
