@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.cli import terminal
+from runner.cli.pace import Pace
 from runner.cli.terminal import number
 from runner.runs.result import Result
 
@@ -62,7 +63,7 @@ def tell_result(result: Result) -> None:
 class _View:
     def __init__(self, loop: "Loop") -> None:
         self._loop = loop
-        self._first_step, self._began = loop.trainer.step, time.monotonic()
+        self._pace = Pace(loop.trainer.step, time.monotonic())
 
     def _figures(self) -> str:
         trainer, progress = self._loop.trainer, self._loop.progress
@@ -72,8 +73,7 @@ class _View:
         if progress.test_returns:
             test = number(statistics.fmean(progress.test_returns))
             parts.append(f"test {test} (best {number(progress.best_return)})")
-        if done := trainer.step - self._first_step:
-            speed = done / (time.monotonic() - self._began)
+        if speed := self._pace.at(trainer.step, time.monotonic()):
             left = datetime.timedelta(
                 seconds=round(max(0, trainer.total_steps - trainer.step) / speed)
             )
