@@ -2,6 +2,7 @@
 
 import copy
 import os
+import signal
 from collections.abc import Sequence
 from multiprocessing import resource_tracker
 from typing import Any
@@ -53,8 +54,6 @@ class Launcher:
             slots=self.width or 0,
             owner=os.getpid() if local else None,
         )
-        if self.kind == "joblib" and local:
-            _start_resource_trackers()
 
     def launch(self, numbers: Sequence[int]) -> None:
         """Returns when they have ended. If it raises, some may still be running."""
@@ -63,6 +62,7 @@ class Launcher:
             HydraContext(nothing, nothing), Task(self._order), self._config
         )
         if self.kind == "joblib" and self._order.owner:
+            _start_resource_trackers()
             # Workers that get no job must outlive a signal too, or joblib kills those that did.
             launcher.joblib.update(initializer=depend_on, initargs=(self._order.owner,))
         for returned in launcher.launch([[f"job={number}"] for number in numbers], 0):
@@ -101,11 +101,13 @@ def _bare_config(multirun: Multirun) -> DictConfig:
 
 
 def _start_resource_trackers() -> None:
-    """Each unblocks Ctrl-C as it starts, which in a launch would expose the workers to it."""
+    """Each unblocks Ctrl-C as it starts. Left to joblib, that would expose the workers to it."""
     from joblib.externals.loky.backend import resource_tracker as joblib_tracker
 
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
     resource_tracker.ensure_running()
     joblib_tracker.ensure_running()
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _check(kind: str, settings: DictConfig) -> None:
