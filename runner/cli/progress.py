@@ -86,8 +86,8 @@ class _View:
         return f"{trainer.step:>{len(total)},}/{total}  {self._figures()}"
 
     def bar(self) -> RenderableType:
-        trainer = self._loop.trainer
+        trainer, line = self._loop.trainer, self.line()
         grid = Table.grid(padding=(0, 1))
-        width = max(4, min(30, terminal.out.width - len(self.line()) - 2))
-        grid.add_row(ProgressBar(trainer.total_steps, trainer.step, width), Text(self.line()))
+        width = max(4, min(30, terminal.out.width - len(line) - 2))
+        grid.add_row(ProgressBar(trainer.total_steps, trainer.step, width), Text(line))
         return grid
