@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import signal
 import tempfile
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +11,7 @@ from gymnasium import spaces
 
 from runner.envs.layers import Env, Outcome, time_limits
 from runner.settings import Count, Positive
+from runner.subprocesses import ctrl_c_blocked
 
 
 def time_limit(env: Env, *, max_episode_steps: Count, observe_remaining: bool) -> Env:
@@ -111,22 +110,9 @@ class DoomScreen(gym.ObservationWrapper[Any, Any, Any]):
         for kind in ("scenario", "game"):
             if os.path.isfile(path := getattr(self._game, f"get_doom_{kind}_path")()):
                 getattr(self._game, f"set_doom_{kind}_path")(os.path.abspath(path))
-        with contextlib.chdir(self._folder.name), _ctrl_c_blocked():
+        with contextlib.chdir(self._folder.name), ctrl_c_blocked():
             return super().reset(**kwargs)
 
     def close(self) -> None:
         super().close()
         self._folder.cleanup()
-
-
-@contextlib.contextmanager
-def _ctrl_c_blocked() -> Iterator[None]:
-    """A process that starts inside outlives a Ctrl-C, so that the run can still be saved."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -12,6 +12,7 @@ from types import FrameType
 from runner.config.sweeps.folder import ENDED, JobFiles, Note, SweepFolder
 from runner.config.sweeps.launchers import Launcher
 from runner.errors import Interrupted, TrainingError, UsageError
+from runner.subprocesses import ctrl_c_blocked
 
 log = logging.getLogger(__name__)
 
@@ -64,9 +65,8 @@ class Dispatcher:
         job.drop_note()
         return False
 
+    @ctrl_c_blocked()  # it would abort the launcher's processes
     def _launch(self, batch: list[JobFiles]) -> None:
-        # Processes inherit the mask, so Ctrl-C does not reach the launcher's, which would abort.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             self.launcher.launch([job.number for job in batch])
         except UsageError:
@@ -80,8 +80,6 @@ class Dispatcher:
             log.warning("The launcher failed, and is started again. %s", problem.splitlines()[0])
         except SystemExit:  # Ray's own answer to SIGTERM
             self._stop(signal.SIGTERM)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     @contextmanager
     def _watching(self, jobs: list[JobFiles]) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import signal
 from collections.abc import Sequence
 from multiprocessing import resource_tracker
 from typing import Any
@@ -18,6 +17,7 @@ from runner.config.sweeps.multirun import Multirun
 from runner.config.sweeps.worker import Order, Task, close_process, depend_on
 from runner.cores import core_ids
 from runner.errors import UsageError
+from runner.subprocesses import ctrl_c_blocked
 
 _KINDS = {
     "BasicLauncher": "basic",
@@ -104,10 +104,9 @@ def _start_resource_trackers() -> None:
     """Each unblocks Ctrl-C as it starts. Left to joblib, that would expose the workers to it."""
     from joblib.externals.loky.backend import resource_tracker as joblib_tracker
 
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-    resource_tracker.ensure_running()
-    joblib_tracker.ensure_running()
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with ctrl_c_blocked():  # for the mask that it puts back
+        resource_tracker.ensure_running()
+        joblib_tracker.ensure_running()
 
 
 def _check(kind: str, settings: DictConfig) -> None:
