@@ -30,6 +30,7 @@ env:
 engine:
   mode: auto
   threads: null
+  dump: false
 
 hydra:
   output_subdir: null

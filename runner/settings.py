@@ -72,6 +72,12 @@ def check_settings(
     }
 
 
+def defaults_of(target: Any) -> dict[str, Any]:
+    """Return the settings that a class or a function can do without, and their values then."""
+    function = target.__init__ if inspect.isclass(target) else target
+    return dict(getattr(function, "__kwdefaults__", None) or {})
+
+
 def check_value(annotation: Any, value: Any, key: str) -> Any:
     if annotation is inspect.Parameter.empty:
         return value

@@ -7,6 +7,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from runner.config.later_keys import python_defaults
 from runner.config.messages import keys_of, unknown_key
 from runner.config.overrides import quoted
 from runner.errors import UsageError
@@ -34,7 +35,8 @@ def apply(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, tuple[A
         if override.is_sweep_override():
             raise UsageError(f"{override.input_line}: a saved run takes one value for each key.")
         adds = override.is_add() or override.is_force_add()
-        if key not in known and not adds and key not in ("preset", "experiment"):
+        later = {} if key in known else python_defaults([key])
+        if key not in {*known, *later, "preset", "experiment"} and not adds:
             raise UsageError(unknown_key(key, known))
         *parents, name = key.split(".")
         section = config
@@ -42,7 +44,7 @@ def apply(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, tuple[A
             if not isinstance(section.get(parent), dict):
                 section[parent] = {}
             section = section[parent]
-        old = copy.deepcopy(section.get(name))
+        old = copy.deepcopy(section.get(name, later.get(key)))
         section[name] = None if override.is_delete() else override.value()
         if section[name] != old:
             changes[key] = (old, section[name])

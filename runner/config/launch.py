@@ -15,6 +15,8 @@ from runner.config import changes
 from runner.config.attachments import make_attachments
 from runner.config.compose import Job, compose
 from runner.config.datasets import with_env_of_dataset
+from runner.config.later_keys import later_keys, without_keys
+from runner.config.overrides import key_of
 from runner.config.saved import SavedRun, save_config
 from runner.config.schema import check_outline
 from runner.config.sources import make_importable
@@ -60,11 +62,10 @@ def start(job: Job, display: Display = nullcontext) -> Result:
         config = job.config
         check_outline(config)
         secrets = resolve_trackers(config)
-        text = without_password(json.dumps(config, default=str))
-        digest = hashlib.sha256(text.encode()).hexdigest()
+        digest = _digest(config)
         ranks = _prepare_process(config)
         folder = RunFolder(job.folder)
-        retried = folder.exists() and folder.about().get("digest") == digest
+        retried = folder.exists() and _began_as(job, folder)
         folder, retried = ranks.gather((folder, retried))[0]
         if retried:
             return resume(SavedRun(folder), [], display, secrets)
@@ -85,6 +86,19 @@ def start(job: Job, display: Display = nullcontext) -> Result:
             folder.create(about | _about(job))
         ranks.gather(None)
         return _train(loop, folder, secrets, display)
+
+
+def _digest(config: dict[str, Any]) -> str:
+    return hashlib.sha256(without_password(json.dumps(config, default=str)).encode()).hexdigest()
+
+
+def _began_as(job: Job, folder: RunFolder) -> bool:
+    """Return whether this very command began the folder's run, perhaps in an earlier version."""
+    digest = folder.about().get("digest")
+    if digest is None or digest == _digest(job.config):
+        return digest is not None
+    later = later_keys(job.config, SavedRun(folder).as_saved()).keys()
+    return digest == _digest(without_keys(job.config, later - set(map(key_of, job.overrides))))
 
 
 def _about(job: Job) -> dict[str, Any]:
@@ -137,7 +151,9 @@ def resume(
         loop = _make_loop(config, own, cleanup, f"Resuming {about['name']}")
         restore(loop, config, run.checkpoint, changed)
         if ranks.rank() == 0:
-            save_config(folder, config)
+            # An old run stays without later keys, so that its first command still matches it.
+            later = later_keys(config, run.as_saved()).keys() - set(changed)
+            save_config(folder, without_keys(config, later))
         known = [*secrets, *(word.partition("=")[2] for word in overrides)]
         return _train(loop, folder, known, display)
 

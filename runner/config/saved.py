@@ -46,17 +46,23 @@ class SavedRun:
             raise UsageError(f"{path} {state}. Runs are in outputs/ENV/POLICY/TIME-ID.")
         return cls(RunFolder(path))
 
-    def config(self) -> dict[str, Any]:
-        about, file = self.folder.about(), self.folder.config_file
-        if about.get("kind") == "sweep":
+    def as_saved(self) -> dict[str, Any]:
+        """Return config.yaml as it stands, which lacks any key that was added since."""
+        file = self.folder.config_file
+        if self.folder.about().get("kind") == "sweep":
             raise UsageError(f"{self.folder.path} is a sweep. Name one of the runs in it.")
         try:
             config: dict[str, Any] = yaml.safe_load(file.read_bytes())
         except (OSError, yaml.YAMLError) as error:
             raise UsageError(f"{file} cannot be read: {error}") from error
+        return config
+
+    def config(self) -> dict[str, Any]:
+        """Return the checked config, and make the modules that it names importable."""
+        config = self.as_saved()
         check_outline(config)
         make_importable(Path.cwd())
-        make_importable(Path(about["project"]))
+        make_importable(Path(self.folder.about()["project"]), first=True)
         return config
 
     def policy(self, which: str = "best") -> "Policy":

@@ -1,12 +1,14 @@
 """The checks that need no heavy import, so that most mistakes are answered at once."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from runner.config import sources
+from runner.config.overrides import GROUPS
 from runner.errors import UsageError, suggest
-from runner.settings import Count, CountOrZero, check_settings
+from runner.settings import Count, CountOrZero, check_settings, defaults_of
 
 Section = dict[str, Any]
 
@@ -29,7 +31,9 @@ def _top_level(
 ) -> None: ...
 
 
-def _engine(*, mode: Literal["auto", "eager", "compiled"], threads: Count | None) -> None: ...
+def _engine(
+    *, mode: Literal["auto", "eager", "compiled"], threads: Count | None, dump: bool = False
+) -> None: ...
 
 
 def _env(
@@ -43,13 +47,18 @@ def _env(
 ) -> None: ...
 
 
+SECTIONS: dict[str, Callable[..., None]] = {"": _top_level, "engine": _engine, "env": _env}
+
+
 def check_outline(config: dict[str, Any]) -> None:
-    """Also brings the values to their types, and the lists to one form."""
-    config |= check_settings(_top_level, config, "")
-    config["engine"] = check_settings(_engine, config["engine"], "engine")
-    config["env"] = check_settings(_env, config["env"], "env")
+    """Also brings the values to their types, the lists to one form, and fills absent keys."""
+    for name, outline in SECTIONS.items():
+        section = config[name] if name else config
+        section |= check_settings(outline, section, name)
+        for key, default in defaults_of(outline).items():
+            if key not in GROUPS:
+                section.setdefault(key, default)
     config["env"]["kwargs"] = config["env"]["kwargs"] or {}
-    config.setdefault("init_from", None)
     for group in ("wrapper", "callbacks", "tracker"):
         entries = config.get(group) or {}
         named = entries.items() if isinstance(entries, dict) else enumerate(entries)

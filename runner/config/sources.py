@@ -176,10 +176,13 @@ def register() -> None:
     )
 
 
-def make_importable(project: Path) -> None:
-    """The user's modules are found in their project's folder, however the runner was started."""
-    if str(project) not in sys.path and project.is_dir():
-        sys.path.append(str(project))
+def make_importable(project: Path, *, first: bool = False) -> None:
+    """Let the user's modules be found in their project's folder, if `first` before any other."""
+    entry = str(project.absolute())
+    if project.is_dir() and first:
+        sys.path[:] = [entry, *(other for other in sys.path if other != entry)]
+    elif project.is_dir() and entry not in sys.path:
+        sys.path.append(entry)
 
 
 @contextmanager

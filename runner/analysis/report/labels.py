@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePath
 
 from runner.analysis.report.sources import Run
+from runner.config.later_keys import python_defaults
 from runner.config.overrides import key_of
+from runner.tracking.base import flat_settings
 
 Settings = dict[str, str]
 
@@ -25,6 +27,19 @@ _MOST_IN_LABEL = 3  # settings that the user did not type
 
 def _under(key: str, sections: Iterable[str]) -> bool:
     return any(key == section or key.startswith(f"{section}.") for section in sections)
+
+
+def fill_later_keys(runs: Sequence[Run]) -> None:
+    """Give older runs the keys that newer ones have, with the values that they ran with."""
+
+    def owner(run: Run, key: str) -> str | None:
+        return run.settings.get(f"{key.rpartition('.')[0]}._target_")
+
+    seen = {(key, owner(run, key)) for run in runs for key in run.settings}
+    for run in runs:
+        absent = (key for key, of in seen if key not in run.settings and of == owner(run, key))
+        later = python_defaults(key for key in absent if not _under(key, _IMMATERIAL))
+        run.settings |= flat_settings(later)
 
 
 def split(run: Run) -> tuple[Settings, Settings]:

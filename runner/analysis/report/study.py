@@ -93,6 +93,7 @@ class Study:
     def _grouped(self, runs: list[Run]) -> list[tuple[str, bool, list[Group]]]:
         nested = defaultdict[_Key, dict[_Key, Group]](dict)
         tasks = {}
+        labels.fill_later_keys(runs)
         for run in sorted(runs, key=lambda run: run.created):
             task, method = labels.split(run)
             tasks[key := frozenset(task.items())] = task

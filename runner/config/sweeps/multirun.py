@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from runner.config.compose import job_in, without_hydra
+from runner.config.later_keys import later_keys, without_keys
 from runner.config.messages import plain_errors
 from runner.config.overrides import is_hydras, key_of, prepared
 from runner.config.schema import check_outline
@@ -54,14 +55,21 @@ class Multirun:
             whole = self.loader.load_sweep_config(self.config, prepared(overrides))
             with open_dict(whole):
                 whole.hydra.job.id = whole.hydra.job.num = number
-            digest = _digest(whole)
             job = job_in(whole, lambda: self._job_folder(whole))
         check_outline(job.config)
+        later = self._later_keys(job.config)
+        digest, job.config = _digest(whole, later), without_keys(job.config, later)
         passwords.hidden(resolve_trackers(job.config))
         text = yaml.safe_dump(passwords.hidden(job.config), sort_keys=False, allow_unicode=True)
         words = [without_password(word) for word in job.overrides]
         subfolder = os.path.relpath(job.folder, self.folder.path)
         return Plan(number, words, subfolder, job.name, job.preset, digest, text)
+
+    def _later_keys(self, config: dict[str, Any]) -> set[str]:
+        """Return the keys that came after this sweep began, which none of its jobs may have."""
+        if not self.folder.exists() or not (first := self.folder.job(0)).is_planned():
+            return set()
+        return later_keys(config, first.plan().config()).keys() - set(map(key_of, self.space))
 
     def _job_folder(self, whole: DictConfig) -> str:
         name = without_password(str(whole.hydra.sweep.subdir))
@@ -75,9 +83,9 @@ class Multirun:
     def is_unchanged(self, plan: Plan) -> bool:
         """Whether its overrides still compose to the same config."""
         with plain_errors(plan.overrides):
-            return (
-                _digest(self.loader.load_sweep_config(self.config, plan.overrides)) == plan.digest
-            )
+            whole = self.loader.load_sweep_config(self.config, plan.overrides)
+        later = later_keys(_content(without_hydra(whole)), plan.config())
+        return _digest(whole, later) == plan.digest
 
 
 def word_of(override: Override, value: str | None = None) -> str:
@@ -95,6 +103,6 @@ def _content(config: DictConfig) -> Any:
     return OmegaConf.to_container(config)
 
 
-def _digest(whole: DictConfig) -> str:
-    text = without_password(repr({k: v for k, v in _content(whole).items() if k != "hydra"}))
+def _digest(whole: DictConfig, left_out: Iterable[str]) -> str:
+    text = without_password(repr(without_keys(_content(whole), ["hydra", *left_out])))
     return hashlib.sha256(text.encode()).hexdigest()

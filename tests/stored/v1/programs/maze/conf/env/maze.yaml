@@ -1,0 +1,6 @@
+id: maze:Maze-v0
+kwargs:
+  rows:
+    - "...."
+    - ".##."
+    - ".#G."
