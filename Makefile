@@ -1,6 +1,6 @@
 PYTHON ?= python3
 ARGS ?= env=Pendulum-v1 policy=sac
-DEBIAN := g++ git chromium iproute2
+DEBIAN := g++ clang git chromium iproute2
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := -m pip install --quiet --constraint constraints.txt
@@ -38,7 +38,7 @@ bench-offline: .venv/.dev .venv-d3rlpy/.installed
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/offline_speed.py
 
-# The tests need a compiler, a browser, and `ip` for a network namespace. This installs them on Debian.
+# The tests need two compilers, a browser, and `ip` for a network namespace. This installs them on Debian.
 system-packages:
 	@if command -v apt-get > /dev/null && ! dpkg -s $(DEBIAN) > /dev/null 2>&1; then \
 		$(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq --no-install-recommends $(DEBIAN); \

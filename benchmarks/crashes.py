@@ -1,4 +1,5 @@
-"""Kills runs with SIGKILL at random moments, and checks that each ends as if it never was.
+"""Kills runs of random settings with SIGKILL at random moments. One that says that it is exact must
+end as if it never was: the same last and best agents, and the same curves.
 
 Each try is a fork of this process, which has imported everything, so a kill "in start-up" falls
 where it can do harm: while the config is built and the run's folder is made or read.
@@ -6,15 +7,20 @@ where it can do harm: while the config is built and the run's folder is made or 
 
 import argparse
 import json
+import logging
 import multiprocessing
 import os
 import random
+import re
+import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from pathlib import Path
 
 import torch
+from gymnasium.spaces import Discrete
 
 import runner
 import runner.config.restoring
@@ -24,20 +30,79 @@ from runner.runs.metrics import read_points
 from runner.tracking.mlflow_store import open_store
 from runner.tracking.uris import resolve_uri
 
+# The users' envs, wrappers and callbacks are those of the tests.
+sys.path.append(str(Path(__file__).absolute().parents[1] / "tests"))
+
 COMMON = (
-    "env=Pendulum-v1 ~preset device=cpu engine.mode=compiled policy.hidden_sizes=[32] "
-    "trainer.episode_per_test=1 trainer.total_steps=6000 trainer.step_per_epoch=450 "
-    "trainer.batch_size=32 policy.normalize_obs=true policy.lr=lin_1e-3"
+    "~preset device=cpu policy.hidden_sizes=[16] trainer.batch_size=16 trainer.total_steps=900 "
+    "trainer.step_per_log=70"
 )
-TRAINERS = {
-    "off-policy": "policy=sac trainer.warmup_steps=500 collector.num_envs=2",
-    "on-policy": "policy=ppo trainer.step_per_collect=130 collector.num_envs=3",
-    "offline": "policy=bc dataset=data.hdf5",
-}
+WALKS = ["env=user_state:Walk", "env=user_state:Hardening", "env=user_state:SavedWalk"]
+WALKS += [f"{WALKS[2]} +env.kwargs.source={source}" for source in ("numpy", "python", "module")]
+WALKS += [f"{WALKS[2]} +env.kwargs.ordered=true", f"{WALKS[0]} +env.kwargs.source=numpy"]
+PENDULUM = "env=Pendulum-v1 env.max_episode_steps=41"
+WRAPPERS = [f"user_state.{name}" for name in ("Shaky", "Centred")]
+WRAPPERS += ["gymnasium.wrappers.NormalizeReward", "gymnasium.wrappers.RecordEpisodeStatistics"]
+
+
+def random_settings(rng: random.Random) -> list[str]:
+    def one(*choices: str) -> str:
+        return rng.choice(choices)
+
+    def some(choices: list[str], key: str) -> list[str]:
+        chosen = rng.sample(choices, rng.choice([0, 1, 1, 2]))
+        return [f"+{key}.{name.rpartition('.')[2]}._target_={name}" for name in chosen]
+
+    policy = one("dqn", "dqn", "c51", "sac", "td3", "ppo", "ppo", "a2c", "bc", "iql")
+    offline = policy in ("bc", "iql")
+    env = PENDULUM if offline or policy == "td3" else one(*WALKS, PENDULUM, "env=CartPole-v1")
+    env = "env=CartPole-v1" if env == PENDULUM and policy in ("dqn", "c51") else env
+    wrappers = WRAPPERS + ["user_state.Novelty", "user_state.Slips"] * (env != PENDULUM)
+    wrappers += ["gymnasium.wrappers.NormalizeObservation"] * (env not in WALKS and not offline)
+    words = [COMMON, env, f"policy={policy} seed={rng.randrange(1000)}", *some(wrappers, "wrapper")]
+    words += some(
+        [f"user_state.{n}" for n in ("SetsRate", "PaysPerCheckpoint", "Plateau")], "callbacks"
+    )
+    words += [
+        f"trainer.step_per_epoch={one('100', '170')} trainer.episode_per_test={one('1', '3')}",
+        f"policy.normalize_obs={one('true', 'false')} policy.lr={one('1e-3', '1e-3', 'lin_1e-3')}",
+        f"engine.mode={one('compiled', 'compiled', 'eager')}",
+    ]
+    if offline:
+        return " ".join([*words, "dataset=data.hdf5 trainer.total_steps=500"]).split()
+    words += [
+        one(
+            "",
+            "",
+            "wrapper=[frame_stack]",
+            "wrapper=[action_repeat]",
+            "wrapper=[reward_clip]" * (len(words) < 7),
+        ),
+        one(
+            *["collector=sync"] * 8,
+            "collector=subprocess",
+            "collector=subprocess",
+            "collector=async",
+        ),
+        f"collector.num_envs={one('1', '2', '3')}",
+    ]
+    if policy in ("ppo", "a2c"):
+        words += [one("trainer.step_per_collect=48", "trainer.episode_per_collect=2")]
+    else:
+        words += ["trainer.warmup_steps=150 trainer.update_per_step=0.5"]
+        words += [
+            f"buffer={one('uniform', 'uniform', 'prioritized')} buffer.size={one('300', '2000')}"
+        ]
+    return " ".join(words).split()
 
 
 def launch(overrides: list[str]) -> multiprocessing.Process:
-    process = multiprocessing.get_context("fork").Process(target=runner.run, args=(overrides,))
+    def train() -> None:
+        logging.disable()
+        warnings.simplefilter("ignore")
+        runner.run(overrides)
+
+    process = multiprocessing.get_context("fork").Process(target=train)
     process.start()
     return process
 
@@ -69,7 +134,7 @@ def kill_once(overrides: list[str], folder: Path, seconds: float, rng: random.Ra
     aim = rng.choice(["start-up", "training", "training", "write"])
     if aim != "start-up":
         wait(lambda: stamp() != before)
-    process.join(rng.uniform(0, seconds * (0.4 if aim == "start-up" else 0.15)))
+    process.join(rng.uniform(0, seconds * (0.4 if aim == "start-up" else 0.1)))
     if aim == "write":
         wait(lambda: is_writing(folder))
     process.kill()
@@ -88,13 +153,15 @@ def curves(folder: Path) -> dict[str, list[tuple[int, float]]]:
     return found
 
 
-def check(folder: Path, straight: Path, tracked: bool) -> None:
-    for which in ("last", "best"):
-        ours, theirs = (runner.load(path, which).state_dict() for path in (folder, straight))
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
-    assert curves(folder) == curves(straight)
+def check(folder: Path, straight: Path, tracked: bool) -> str:
+    """Returns "exact", or what the run says of itself."""
     result = json.loads((folder / "result.json").read_text())
-    assert (result["status"], result["resume_exact"]) == ("finished", True)
+    assert result["status"] == "finished"
+    if result["resume_exact"]:
+        for which in ("last", "best"):
+            ours, theirs = (runner.load(path, which).state_dict() for path in (folder, straight))
+            torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+        assert curves(folder) == curves(straight)
     if tracked:
         client, identity = open_store(resolve_uri(None)), SavedRun.find(folder).folder.about()["id"]
         (run,) = client.search_runs(["1"], f"tags.`runner.id` = '{identity}'")
@@ -102,44 +169,58 @@ def check(folder: Path, straight: Path, tracked: bool) -> None:
         for name, points in curves(folder).items():
             history = client.get_metric_history(run.info.run_id, name)
             assert sorted((point.step, point.value) for point in history) == points, name
+    reasons = {re.sub(r"env [\d, ]+", "an env ", each)[:60] for each in result["inexact_reasons"]}
+    return "exact" if result["resume_exact"] else f"inexact: {'; '.join(sorted(reasons))}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--kills-per-run", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--tracker", default="[mlflow]")
     options = parser.parse_args()
     rng, kills, runs = random.Random(options.seed), Counter(), []
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     torch.set_num_threads(1)  # a thread pool would not survive the forks
-    seconds = {}
-    for name, settings in TRAINERS.items():
-        overrides = f"{COMMON} {settings} tracker=[]".split()
-        runner.run([*overrides, "trainer.total_steps=1", f"hydra.run.dir={name}-compiling"])
+    runner.run(f"{COMMON} {PENDULUM} policy=sac tracker=[] hydra.run.dir=teacher".split())
+    record(SavedRun.find("teacher"), 1000, 0)[0].save(Path("data.hdf5"))
+    runner.data.PrioritizedBuffer(
+        Discrete(2), Discrete(2), size=2, alpha=1, beta=1
+    )  # imports Numba
+    while kills.total() < options.kills:
+        settings, folder, straight = (
+            random_settings(rng),
+            Path(f"run-{len(runs)}"),
+            Path(f"straight-{len(runs)}"),
+        )
         began = time.monotonic()
-        finish([*overrides, f"hydra.run.dir={name}"])
-        seconds[name] = time.monotonic() - began
-        if not Path("data.hdf5").exists():
-            record(SavedRun.find(name), 1000, 0)[0].save(Path("data.hdf5"))
-    for number, (name, settings) in enumerate(TRAINERS.items(), 1):
-        goal = options.kills * number // len(TRAINERS)
-        while kills.total() < goal:
-            folder = Path(f"run-{len(runs)}")
-            first = f"{COMMON} {settings} tracker={options.tracker} hydra.run.dir={folder}".split()
-            for tries in range(11):
-                overrides = [f"resume={folder}"] if (folder / "run.json").exists() else first
-                if tries == 10 or kills.total() == goal:
-                    finish(overrides)
-                    break
-                if not (moment := kill_once(overrides, folder, seconds[name], rng)):
-                    break
-                kills[moment] += 1
-            runs.append((folder, Path(name)))
-    for folder, straight in runs:
-        check(folder, straight, options.tracker != "[]")
+        finish([*settings, "tracker=[]", f"hydra.run.dir={straight}"])
+        seconds = time.monotonic() - began
+        first = [*settings, f"tracker={options.tracker}", f"hydra.run.dir={folder}"]
+        for tries in range(options.kills_per_run + 1):
+            overrides = [f"resume={folder}"] if (folder / "run.json").exists() else first
+            if tries == options.kills_per_run or kills.total() == options.kills:
+                finish(overrides)
+                break
+            if not (moment := kill_once(overrides, folder, seconds, rng)):
+                break
+            kills[moment] += 1
+        runs.append((folder, straight, settings))
+        print(f"{kills.total()} kills: {' '.join(settings[7:])}", file=sys.stderr, flush=True)
+    # Only now, since what this process imports would be in its forks.
+    outcomes = Counter()
+    for folder, straight, settings in runs:
+        try:
+            outcomes[check(folder, straight, options.tracker != "[]")] += 1
+        except AssertionError as error:
+            outcomes[f"DIFFERENT: {' '.join(settings)}: {str(error)[:200]}"] += 1
+    different = sum(count for outcome, count in outcomes.items() if outcome.startswith("DIFFERENT"))
     where = ", ".join(f"{count} in {moment}" for moment, count in kills.most_common())
-    print(f"{kills.total()} kills ({where}): all {len(runs)} runs equal the straight ones.")
+    print(f"{kills.total()} kills ({where}) in {len(runs)} runs: {different} differ in silence.")
+    for outcome, count in outcomes.most_common():
+        print(f"{count:6} {outcome}")
+    sys.exit(different > 0)
 
 
 if __name__ == "__main__":

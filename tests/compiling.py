@@ -3,18 +3,23 @@
 import torch
 from torch import nn
 
+from runner.engine.dump import left_to_torch
 from runner.engine.graphs import Engine
+from runner.engine.trace import trace
 
 
 def compiled(function, model=None):
     engine = Engine(torch.device("cpu"))
     graph = engine.graph("it", function)
     engine.compile(model or nn.Module())
-    return graph.run
+    return lambda: graph.run()  # which the engine replaces once it is proven
 
 
-def assert_matches_torch(cases, fill=torch.Tensor.normal_, **tolerance):
-    """Each case is a name, a function that returns tensors, and its inputs. One graph has all."""
+def assert_matches_torch(cases, fill=torch.Tensor.normal_, left=(), **tolerance):
+    """Each case is a name, a function that returns tensors, and its inputs. One graph has all.
+
+    `left` names the operations that are left to torch. All others must have been lowered.
+    """
     outs = {name: [torch.empty_like(t) for t in function(*args)] for name, function, args in cases}
 
     def run_all():
@@ -22,6 +27,8 @@ def assert_matches_torch(cases, fill=torch.Tensor.normal_, **tolerance):
             for out, value in zip(outs[name], function(*args), strict=True):
                 out.copy_(value.detach())
 
+    calls = sorted(left_to_torch(trace(run_all, threads=1)))
+    assert calls == sorted(left), calls
     run = compiled(run_all)
     for _ in range(2):  # on other values than were traced, and with the arena already used
         for _, _, args in cases:
@@ -32,7 +39,6 @@ def assert_matches_torch(cases, fill=torch.Tensor.normal_, **tolerance):
         for name, function, args in cases:
             expected = {name: [value.detach() for value in function(*args)]}
             torch.testing.assert_close({name: outs[name]}, expected, equal_nan=True, **tolerance)
-    return run_all
 
 
 def strided(rng, *shape):

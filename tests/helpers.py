@@ -61,8 +61,10 @@ def weights(path):
 
 
 def assert_same_run(first, second):
-    """Bit for bit: weights, targets, moments, statistics, counts and the logged curves."""
-    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
+    """Bit for bit: weights, targets, moments, statistics, counts, curves and the best agent."""
+    for which in ("last", "best"):
+        ours, theirs = (runner.load(path, which).state_dict() for path in (first, second))
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     for key in ("env_steps", "gradient_steps", "episodes", "best_return", "test_returns"):
         assert report(first)[key] == report(second)[key], key
     lines = (Path(first) / "metrics.jsonl").read_text().splitlines()

@@ -230,5 +230,6 @@ def test_init_from_refuses_networks_that_do_not_fit(override, message, runs):
 
 def test_kills_at_random_moments():
     script = Path(__file__).parents[1] / "benchmarks/crashes.py"
-    command = [sys.executable, script, "--kills", "12", "--tracker", "[]"]
-    assert subprocess.check_output(command, text=True).startswith("12 kills")
+    command = [sys.executable, script, "--kills=12", "--kills-per-run=3", "--tracker=[]"]
+    summary, most_common, *_ = subprocess.check_output(command, text=True).splitlines()
+    assert (summary[:8], most_common.split()[1]) == ("12 kills", "exact")

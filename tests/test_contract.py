@@ -1,5 +1,7 @@
 """What every policy must do. `make test-compiled` compiles all of them, and not one per family."""
 
+import collections
+import contextlib
 import os
 
 import gymnasium as gym
@@ -15,9 +17,14 @@ from contract import (
     write_bandit_dataset,
     write_random_dataset,
 )
-from helpers import assert_same_run, interrupted, resume, train, weights
+from helpers import assert_same_run, interrupted, resume, train, weights, words
 
 import runner
+from runner.config.build import build
+from runner.config.compose import compose
+from runner.config.schema import check_outline
+from runner.engine.dump import left_to_torch
+from runner.engine.trace import trace
 
 ONE_PER_FAMILY = [
     ("rainbow", "discrete"),
@@ -82,6 +89,34 @@ def test_compiled_updates_match_eager_ones(name, kind):
     assert (eager.engine, compiled.engine) == ("eager", "compiled")
     torch.testing.assert_close(weights(compiled.path), weights(eager.path), rtol=1e-4, atol=1e-5)
     assert compiled.test_returns == pytest.approx(eager.test_returns, rel=1e-4)
+
+
+# Drawing noise is torch's job. Anything else that it is left with costs microseconds at each step.
+DRAWS = {
+    "rainbow": 18,
+    "crr": 8,
+    "redq": 5,
+    "sac": 4,
+    "tqc": 4,
+    "cql": 4,
+    "bcq": 3,
+    "iqn": 3,
+    "td3": 3,
+}
+OTHER_CALLS = {"tqc": {"topk": 1}}
+
+
+@pytest.mark.parametrize(("name", "kind"), CASES)
+def test_few_operations_are_left_to_torch(name, kind):
+    config = compose(words("~preset device=cpu", *short_run(name, kind, 100))).config
+    check_outline(config)
+    with contextlib.ExitStack() as cleanup:
+        graphs = build(config, cleanup)[0].parts.engine.graphs
+        calls = [left_to_torch(trace(graph.function, threads=1)) for graph in graphs]
+    left = sum(calls, collections.Counter())
+    draws = sum(left.pop(each, 0) for each in ("normal_", "uniform_", "rand"))
+    assert draws <= DRAWS.get(name, 2)
+    assert left == OTHER_CALLS.get(name, {})
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

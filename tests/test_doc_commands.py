@@ -7,15 +7,17 @@ import shutil
 from pathlib import Path
 
 import pytest
+from helpers import report
 
 from runner.cli.main import main
+from runner.config.compose import compose
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
 # The first never returns. The others need a cluster or an account, and have tests of their own.
 LEFT_OUT = re.compile(r"^ui$|submitit_slurm|launcher=ray|wandb")
 PROJECTS = {"new-algorithm.md": "munchausen", "environments.md": "maze", "maze": "maze"}
-STEPS = 8
+STEPS, WARM_UP = 24, 4
 TINY = "trainer.episode_per_test=1 trainer.test_max_steps=5 engine.mode=eager device=cpu"
 SMALLER = {
     r"seed=(0,1,2\S*|range\(\d+\))": "seed=0",
@@ -33,6 +35,18 @@ def commands_in(page):
     return [line for line in lines if not LEFT_OUT.search(line)]
 
 
+def by_policy(line):
+    """A sweep over policies as one for each, since only some of them have a warm-up to shorten."""
+    found = re.search(r"policy=(\w+,\S+)", line)
+    if not found:
+        return [line]
+    policies = found[1].split(",")
+    return [
+        line.replace(found[1], each).replace(".dir=sweep", f".dir=sweep/{each}")
+        for each in policies
+    ]
+
+
 def shrunk(line):
     for pattern, smaller in SMALLER.items():
         line = re.sub(pattern, smaller, line)
@@ -40,6 +54,9 @@ def shrunk(line):
         line = re.sub(r"total_steps=\S+", f"total_steps={2 * STEPS}", line)
     elif "=" in line.split()[0] or line.startswith("-m"):
         line += f" trainer.total_steps={STEPS} {TINY}"
+        chosen = re.findall(r"(?<!\S)(?:policy|experiment|trainer)=\S+", line)
+        if "warmup_steps" in compose(chosen).config["trainer"]:
+            line += f" trainer.warmup_steps={WARM_UP}"
     return shlex.split(line)
 
 
@@ -62,7 +79,10 @@ def test_the_commands_run(page, earlier_work, capsys):
         shutil.copytree(ROOT / "examples" / project, ".", dirs_exist_ok=True)
     if "benchmarks/curves" in "".join(commands_in(page)):
         shutil.copytree(ROOT / "benchmarks/curves", "benchmarks/curves")
-    for line in commands_in(page):
+    for line in (each for whole in commands_in(page) for each in by_policy(whole)):
         assert main(shrunk(line)) == 0, (line, capsys.readouterr())
         for output in re.findall(r"--(?:output|video) (\S+)", line):
             assert Path(output).stat().st_size
+    for config in Path().rglob("config.yaml"):
+        learns = not re.search(r"policies\.(Random|PSRL)", config.read_text())
+        assert report(config.parent)["gradient_steps"] or not learns, config

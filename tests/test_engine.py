@@ -1,7 +1,9 @@
 """Compiled code against torch itself, and the engine's choices and cache."""
 
 import logging
+import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,8 +17,7 @@ from helpers import SMALL, assert_same_run, train, weights, words
 from torch import nn
 
 import runner
-from runner.engine.program import TorchCall, UntraceableError
-from runner.engine.trace import trace
+from runner.engine.program import UntraceableError
 
 DQN = (
     f"env=CartPole-v1 policy=dqn {SMALL} trainer.total_steps=60 "
@@ -87,8 +88,9 @@ def test_operations_and_their_gradients_match_torch():
 
 
 def test_operations_without_a_compiled_form_are_left_to_torch():
-    function = assert_matches_torch(cases_of(LEFT_TO_TORCH, 1), rtol=2e-4, atol=2e-4)
-    assert any(isinstance(node, TorchCall) for node in trace(function, threads=1).nodes)
+    left = ["cumsum", "flip", "index", "index_add", "index_put", "index_select", "sort", "topk"]
+    left += [n + end for n in ("convolution", "elu", "gelu", "mish") for end in ("", "_backward")]
+    assert_matches_torch(cases_of(LEFT_TO_TORCH, 1), left=left, rtol=2e-4, atol=2e-4)
 
 
 def test_nans_infinities_ties_and_integers_behave_as_in_torch():
@@ -109,6 +111,8 @@ def test_nans_infinities_ties_and_integers_behave_as_in_torch():
                 a < 1,
                 a.floor(),
                 a.bool(),
+                a.isnan(),
+                a.square(),
             ),
             *(a.amax(1), a.amin(0), a.argmax(1), a.argmin(0), a.argmax(), a.logsumexp(1), a / b),
             *(a.lerp(b, 1.0), a.lerp(b, 0.0), (a > 0).sum(0), torch.logical_or(a, b), a.sign()),
@@ -136,7 +140,7 @@ def test_nans_infinities_ties_and_integers_behave_as_in_torch():
         ("floats", floats, [torch.zeros(40, 3), torch.zeros(40, 3)]),
         ("integers", integers, [whole, small]),
     ]
-    assert_matches_torch(cases, fill)
+    assert_matches_torch(cases, fill, left=["floor_divide"])
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -176,9 +180,21 @@ def test_random_programs_that_write_through_views_match_torch(seed):
     )
 
 
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_random_networks_train_as_they_do_eagerly(compiler):
+    """Each compiler gets other networks. A refusal would hide a fault, so few are allowed."""
+    script, first = Path(__file__).parents[1] / "benchmarks/fuzz.py", 25 * (compiler != "g++")
+    command = [sys.executable, script, "--programs", "25", "--first", str(first)]
+    printed = subprocess.check_output(command, text=True, env=os.environ | {"CXX": compiler})
+    assert printed.startswith("25 programs: 0 differ in silence")
+    assert int(printed.splitlines()[1].removesuffix("equal")) >= 22
+    assert not re.search("disagree|raised", printed)
+
+
 def test_an_index_out_of_range_is_an_error():
     table, index, out = torch.zeros(3), torch.zeros(1, dtype=torch.int64), torch.zeros(1)
     run = compiled(lambda: out.copy_(table.gather(0, index)))
+    run()
     index.fill_(3)
     with pytest.raises(IndexError):
         run()
@@ -205,8 +221,8 @@ class Stateful(nn.Module):
         (lambda m: m.x.add_(1).numpy(), "numpy"),
         (lambda m: m.x.tolist(), "tolist"),
         (lambda m: m.x[m.x > 0], "values"),
-        (lambda m: m.x.add_(random.random()), "state in Python"),
-        (lambda m: m.x.add_(torch.tensor(np.random.rand(3))), "state in Python"),
+        (lambda m: m.x.add_(random.random()), "Python's generator"),
+        (lambda m: m.x.add_(torch.tensor(np.random.rand(3))), "NumPy's global generator"),
         (lambda m: setattr(m.x, "data", m.x + 1), "copy_"),
         (Stateful.count, "assigns to calls"),
         (Stateful.rebind, "assigns to x"),

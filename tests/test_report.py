@@ -9,12 +9,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import train
+from helpers import cli, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up_runs import make_run, make_study
 from playwright.sync_api import expect, sync_playwright
 
+import runner
 from runner import UsageError
 from runner.analysis.report import write_report
 from runner.analysis.report.comparison import Comparison
@@ -54,7 +55,7 @@ def test_real_runs_are_grouped_and_the_command_never_imports_torch():
         ("toys:Counter", "ppo gamma=0.5", "1", "10.0"),
         ("toys:Counter", "ppo gamma=0.99", "2", "10.0"),
         ("toys:Counter", "dqn wrapper=[time_limit]", "1", "4.0"),
-        ("toys:Counter length=3", "ppo gamma=0.99", "1", "3.0"),
+        ("toys:Counter length=3", "ppo", "1", "3.0"),
     ]
     script = (
         "import sys; from runner.cli.main import main; "
@@ -74,7 +75,10 @@ def test_only_finished_runs_count_and_each_seed_counts_once():
     shutil.copytree("runs/a", "runs/copy")
     (make_run("runs/damaged", [0, 1000], seed=4) / "metrics.jsonl").write_text("{}")
     ppo, dqn, sac = rows()
-    assert list(ppo.values())[1:] == "ppo 2 200 400 6.0 4.0 8.0 8.5 8.0 9.0 2".split()  # noqa: SIM905
+    t = 12.7062  # Student's, for one degree of freedom
+    assert list(map(float, list(ppo.values())[2:])) == pytest.approx(
+        [2, 200, 400, 6, 6 - 2 * t, 6 + 2 * t, 8.5, 8.5 - t / 2, 8.5 + t / 2, 2, 0], abs=1e-4
+    )
     assert (dqn["seeds"], dqn["final_return"], dqn["unfinished"]) == ("0", "", "1")
     assert (sac["seeds"], sac["final_return"]) == ("1", "")
     notes = " ".join(study().notes)
@@ -112,6 +116,67 @@ def test_a_method_with_a_preset_for_each_env_is_one_method_across_envs():
     }
     assert [each.value for each in comparison.improvements.values()] == [0.5]
     assert comparison.notes == ["Left out, for want of results on every env: sac."]
+
+
+def two_methods():
+    for seed in range(2):
+        make_run(f"runs/a{seed}", [0, 10 + seed], env="A", seed=seed, untyped={"lr": 1})
+        make_run(f"runs/b{seed}", [0, 50], env="B", seed=seed, untyped={"lr": 2})
+        make_run(f"runs/c{seed}", [0, 2], env="A", seed=seed, policy="dqn")
+        make_run(f"runs/d{seed}", [0, 60 + seed], env="B", seed=seed, policy="dqn")
+
+
+@pytest.mark.parametrize(
+    "third", [{"policy": "sac"}, {"lr": 3}, {"policy": "dqn", "seed": 2, "status": "failed"}]
+)
+def test_what_is_left_out_changes_nothing_across_envs(third):
+    two_methods()
+    before = Comparison(study())
+    make_run("runs/third", [0, -2000], env="A", **third)
+    after = Comparison(study())
+    assert list(before.means) == ["ppo", "dqn"]
+    assert (after.scales, after.means) == (before.scales, before.means)
+
+
+def test_reference_scores_set_the_scale():
+    two_methods()
+    scaled = Comparison(Study(read_folders([Path("runs")]), references={"A": (2, 4)}))
+    assert scaled.scales == {"A": (2, 4), "B": (0, 61)}
+    assert scaled.means["ppo"].value == pytest.approx((50 / 61 + 4) / 2)
+    assert (scaled.thresholds[-1], scaled.notes[0][-2:]) == (4.5, "B.")
+    main(["runs", "--reference", "A=-2,4", "--reference=B=0,1e3", "--output", "a.html"])
+    assert "the reference scores that were given" in Path("a.html").read_text()
+
+
+def test_a_final_return_that_was_selected_or_is_not_finite_is_marked(capsys):
+    goal = {"sections": {"trainer": {"stop_return": 5}}}
+    make_run("runs/lucky", [0, 6], **goal)
+    make_run("runs/short", [0, 3, 4], policy="dqn", **goal)
+    make_run("runs/nan", [0, 9, float("nan")], policy="dqn", seed=1, **goal)
+    assert [(r["final_return"], r["stopped_at_goal"]) for r in rows()] == [
+        ("6.0", "1"),
+        ("4.0", "0"),
+    ]
+    main(["runs"])
+    printed = capsys.readouterr().out
+    assert ("6.00*" in printed, "4.00*" in printed) == (True, False)
+    assert "1 run whose last test is not finite (runs/nan)" in printed
+
+
+def test_a_label_has_only_what_differs_on_its_env():
+    for env, policy, count in [("A", "ppo", 4), ("A", "dqn", 1), ("B", "ppo", 8), ("B", "dqn", 8)]:
+        make_run(f"runs/{env}{policy}", [0, 1], env=env, policy=policy, width=count)
+    assert labels() == {"A": ["dqn width=1", "ppo width=4"], "B": ["dqn", "ppo"]}
+    assert set(Comparison(study()).means) == {"dqn", "ppo"}
+
+
+@pytest.mark.parametrize("sweep", ["", "-m hydra.sweep.dir=outputs/sweep"])
+def test_a_saved_config_gives_further_seeds_of_the_same_method(sweep):
+    words = "env=CartPole-v1 policy=ppo trainer.total_steps=8 trainer.episode_per_test=1 tracker=[]"
+    first = runner.run(words.split()).path
+    cli(f"--config-path {first} tracker=[] seed={'2,3' if sweep else 1}", sweep)
+    assert [(r["method"], r["seeds"]) for r in rows("outputs")] == [("ppo", "3" if sweep else "2")]
+    assert len(list(first.parent.iterdir())) == (1 if sweep else 2)
 
 
 def test_each_dataset_is_a_task_of_its_own():
@@ -163,6 +228,8 @@ def test_names_stay_text_in_every_file():
         ("runs --output a.docx", "ends in .csv, .html"),
         ("runs --output mine.md", "exists, and is not a report"),
         ("runs --metric loss/none", "No run has logged loss/none"),
+        ("runs --reference Maze-v0=3", "should be ENV=LOW,HIGH"),
+        ("runs --reference Maze-v1=0,1", "no run is on Maze-v1. Did you mean Maze-v0"),
         ("--experiment runner", "no MLflow store"),
     ],
 )

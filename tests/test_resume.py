@@ -2,6 +2,7 @@ import json
 import signal
 import time
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -22,7 +23,7 @@ from helpers import (
     train,
     weights,
 )
-from toys import Spy, made
+from toys import Counter, Spy, made
 
 import runner
 from runner.runs.folder import RunFolder
@@ -159,11 +160,12 @@ def test_schedules_and_the_warm_up_carry_on():
 )
 def test_an_open_episode_is_restored_or_else_truncated(env, exact, replayed, caplog):
     path = interrupted(10, f"env=toys:{env} +env.kwargs.length=7 trainer.total_steps=21", DQN, SPY)
-    made.clear()
-    result = resume(path)
+    with mock.patch.object(Counter, "step", autospec=True, side_effect=Counter.step) as step:
+        made.clear()
+        result = resume(path)
     assert result.resume_exact is exact
     assert ("not exact" in caplog.text) is not exact
-    assert made[0].steps == replayed + 11
+    assert sum(call.args[0] is made[0] for call in step.mock_calls) == replayed + 11
     assert stored_episodes() == [(7, False), (7, False) if exact else (3, True), (7, False)]
 
 
@@ -194,10 +196,10 @@ def test_a_finished_run_goes_on_with_a_larger_budget_and_a_new_rate():
     before = weights(first.path)
     made.clear()
     assert resume(first.path).env_steps == 1000
-    assert made[0].steps == 10  # the replay of its last episode
+    assert made[0].steps == 1000  # its own count is restored too
     made.clear()
     result = resume(first.path, "trainer.total_steps=1500 policy.lr=0")
-    assert (result.env_steps, made[0].steps - 10, result.path) == (1500, 500, first.path)
+    assert (result.env_steps, made[0].steps, result.path) == (1500, 1500, first.path)
     after = weights(first.path)
     assert after["q.layers.0.weight"].equal(before["q.layers.0.weight"])
     assert after["optimizer.rule.steps"] == 140

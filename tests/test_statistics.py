@@ -11,20 +11,9 @@ from runner.analysis import statistics
 SCORES = st.lists(st.integers(0, 6), min_size=1, max_size=7).map(np.float64)  # with many ties
 
 
-def stratified_interval(strata, statistic):
-    rng = np.random.default_rng(1)
-    values = [statistic([rng.choice(each, len(each)) for each in strata]) for _ in range(2000)]
-    return np.percentile(values, [2.5, 97.5], axis=0)
-
-
 def middle_half(strata):
     pooled = sorted(np.concatenate(strata))
     return np.mean(pooled[len(pooled) // 4 : len(pooled) - len(pooled) // 4])
-
-
-def wins(strata):
-    pairs = zip(strata[: len(strata) // 2], strata[len(strata) // 2 :], strict=True)
-    return np.mean([(np.sign(ours[:, None] - theirs) + 1).mean() / 2 for ours, theirs in pairs])
 
 
 @settings(max_examples=20)
@@ -41,41 +30,53 @@ def test_the_estimates_across_envs(pairs):
     assert statistics.performance_profile(first, thresholds).value == pytest.approx(shares)
 
 
-def test_the_intervals_resample_within_each_env():
+def coverage(estimate, truth, trials=1000):
     rng = np.random.default_rng(0)
-    # So far apart that resampling across envs would give intervals several times as wide.
-    first, second = ([rng.normal(10 * env, 1, 12 + env) for env in range(3)] for _ in range(2))
-    thresholds = np.array([0.0, 10.0])
-    for estimate, expected in (
-        (statistics.interquartile_mean(first), stratified_interval(first, middle_half)),
-        (
-            statistics.probability_of_improvement(first, second),
-            stratified_interval(first + second, wins),
-        ),
-    ):
-        np.testing.assert_allclose(estimate[1:], expected, atol=0.06 * np.ptp(expected))
-    shares = stratified_interval(
-        first, lambda strata: [np.mean([(s > t).mean() for s in strata]) for t in thresholds]
+    return np.mean(
+        [each.low <= truth <= each.high for each in (estimate(rng) for _ in range(trials))]
     )
-    # A share moves by whole runs, and other draws may put a percentile on the next one.
-    profile = statistics.performance_profile(first, thresholds)
-    np.testing.assert_allclose(profile[1:], shares, atol=1 / 36)
 
 
-def test_the_band_of_a_curve_is_scipy_s_at_each_point():
-    curves = np.random.default_rng(0).normal(size=(3, 8))
-    estimate = statistics.mean_of_seeds(curves)
-    for point, seeds in enumerate(curves):
-        interval = stats.bootstrap(
-            [seeds], np.mean, n_resamples=2000, method="percentile", rng=np.random.default_rng(0)
-        ).confidence_interval
-        assert [each[point] for each in estimate] == pytest.approx([seeds.mean(), *interval])
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_the_interval_of_a_mean_covers_as_often_as_it_claims(seeds):
+    band = statistics.mean(np.random.default_rng(0).normal(size=(20_000, seeds)))
+    assert np.mean((band.low <= 0) & (band.high >= 0)) == pytest.approx(0.95, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("envs", "seeds", "apart"), [(2, 3, 0), (2, 5, 5), (4, 3, 1), (3, 10, 0.5)]
+)
+def test_the_intervals_across_envs_cover_as_often_as_they_claim(envs, seeds, apart):
+    """Within three standard errors of 1,000 trials. Shares move by whole runs, and may be wider."""
+    centres = apart * np.arange(envs)
+
+    def draw(rng, lead=0):
+        return [rng.normal(centre + lead, 1, seeds) for centre in centres]
+
+    assert (
+        0.93
+        <= coverage(lambda rng: statistics.interquartile_mean(draw(rng)), centres.mean())
+        < 0.99
+    )
+    bar, share = np.array([0.5]), stats.norm.sf(0.5, centres).mean()
+    assert coverage(lambda rng: statistics.performance_profile(draw(rng), bar), share) >= 0.93
+    for lead in (0, 1):
+        chance = stats.norm.cdf(lead / np.sqrt(2))
+        better = coverage(
+            lambda rng, lead=lead: statistics.probability_of_improvement(
+                draw(rng, lead), draw(rng)
+            ),
+            chance,
+        )
+        assert 0.93 <= better < 0.995
 
 
 def test_the_intervals_of_an_evaluation():
     returns = [1.0, 4.0, 2.0, 9.0]
     interval = stats.ttest_1samp(returns, 0).confidence_interval()
-    assert statistics.mean_of_episodes(returns) == pytest.approx((4, *interval))
-    assert statistics.mean_of_episodes([3.0]) == (3, None, None)
-    assert statistics.mean_of_episodes([3.0, 3.0]) == (3, 3, 3)
-    assert statistics.proportion(10, 10) == pytest.approx((1, 10 / (10 + 1.96**2), 1), abs=1e-4)
+    assert statistics.mean(returns) == pytest.approx((4, *interval))
+    assert statistics.mean([3.0]) == (3, None, None)
+    assert statistics.mean([3.0, 3.0]) == (3, 3, 3)
+    for successes in (0, 3, 10):
+        wilson = stats.binomtest(successes, 10).proportion_ci(0.95, "wilson")
+        assert statistics.proportion(successes, 10) == pytest.approx((successes / 10, *wilson))

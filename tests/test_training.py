@@ -266,6 +266,6 @@ def test_a_callback_changes_steps_stops_the_run_and_keeps_its_state():
     rewards = Spy.instances[0].run.buffer.transitions()["reward"]
     assert (rewards[:2].tolist(), rewards[15:17].tolist()) == ([2, 3], [3, 6])
     assert (straight.status, straight.env_steps) == ("finished", 30)
-    assert curve(straight.path, "bonus/steps") == [(30, 30)]
+    assert curve(straight.path, "bonus/steps") == [(0, 0), (30, 30)]
     assert curve(straight.path, "train/return") == [(30, 10)]  # the env's own
     assert_same_run(resume(interrupted(12, *run)).path, straight.path)

@@ -29,7 +29,7 @@ def save_mlflow_model(run: SavedRun, path: Path) -> None:
                     for name, array in arrays.items()
                 ]
             )
-            for arrays in (exported.inputs, {"action": exported.actions})
+            for arrays in (exported.inputs, exported.outputs)
         )
         mlflow.onnx.save_model(
             onnx.load(file),

@@ -31,6 +31,7 @@ def with_env_settings(run: SavedRun, overrides: Sequence[str]) -> dict[str, Any]
             )
     changes.apply(config, words)
     check_outline(config)
+    run.add_passwords(config, "env", "wrapper", "trainer")
     if not config["env"]["id"]:
         raise UsageError("This run was trained without an env. To evaluate it in one, add env=ID.")
     trainer = config["trainer"]

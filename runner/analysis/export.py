@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -21,13 +21,15 @@ from runner.files import replacing
 from runner.noise import GlobalStreams
 from runner.policies.agent import Agent
 from runner.policies.base import Policy
+from runner.runs.archive import load_tree
 from runner.spaces import Array, Space, leaves, pick
 from runner.spaces.masks import MASK, UNMASKED
 from runner.spaces.padding import ITEMS, PRESENT
 from runner.spaces.records import as_value, pack
 
 TOLERANCE = 1e-4
-_CHECKED = 64  # observations
+_CHECKED = 64  # observations from the space, beside those that the checkpoint has from the env
+_STATE, _NEXT_STATE = "state", "next_state"
 
 Arrays: TypeAlias = dict[str, Array]
 
@@ -37,7 +39,7 @@ class Exported:
     """The observations that the file was checked on, and its answers."""
 
     inputs: Arrays
-    actions: Array
+    outputs: Arrays
     error: float  # the largest difference from the agent
     outside: list[str]  # what must still be done between the env and the file
 
@@ -52,7 +54,7 @@ class _Acting(nn.Module):
         self._paths = _input_paths(policy.observation_space)
         self._dtype = torch.from_numpy(np.empty(0, policy.action_space.dtype)).dtype
 
-    def forward(self, observation: Tensor | dict[str, Tensor]) -> Tensor:
+    def forward(self, observation: Tensor | dict[str, Tensor], state: Tensor | None = None) -> Any:
         (policy,), obs = self._policy, observation
         if isinstance(observation, dict):
             obs = {}
@@ -61,8 +63,11 @@ class _Acting(nn.Module):
                 for parent in parents:
                     section = section.setdefault(parent, {})
                 section[key] = observation[name]
-        action: Tensor = policy.action_map(policy.act(policy.observe(obs), None).action)
-        return action.to(self._dtype)
+        rows = pick(obs, next(iter(self._paths.values()))).shape[0]
+        given = torch.zeros(rows, policy.state_size) if state is None else state
+        chosen, carried = policy.act_from(given, policy.observe(obs), None)
+        action = policy.action_map(chosen).to(self._dtype)
+        return action if state is None else (action, carried)
 
 
 def export(run: SavedRun, path: Path) -> Exported:
@@ -73,19 +78,25 @@ def export(run: SavedRun, path: Path) -> Exported:
         for module in ("onnxscript", "onnxruntime"):
             import_extra(module, "onnx", "Exporting ONNX")
     policy = run.policy()
-    records = _observations(policy)
-    expected = _actions(policy, records)
+    records = _observations(policy, run.file())
+    expected = _answers(policy, records)
     paths = _input_paths(policy.observation_space)
     inputs = {name: np.ascontiguousarray(pick(records, path)) for name, path in paths.items()}
     nested = all(paths.values())
+    if _NEXT_STATE in expected:
+        if _STATE in inputs:
+            raise UsageError(f"The observation's {_STATE} would share a name with the policy's.")
+        # The agent has met the observations one after another.
+        carried = expected[_NEXT_STATE]
+        inputs[_STATE] = np.concatenate([np.zeros_like(carried[:1]), carried[:-1]])
     try:
         with _quiet():
             content, load = (_to_onnx if as_onnx else _to_program)(
-                _Acting(policy).eval(), inputs, nested
+                _Acting(policy).eval(), _Signature(list(paths), nested, list(expected)), inputs
             )
             act = load(content)
             singly = [act({name: rows[[n]] for name, rows in inputs.items()}) for n in range(3)]
-            actions = act(inputs)
+            outputs = dict(zip(expected, act(inputs), strict=True))
     except Exception as error:  # torch and ONNX Runtime raise dozens of kinds
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise TrainingError(
@@ -93,14 +104,15 @@ def export(run: SavedRun, path: Path) -> Exported:
             "batch size (use x.shape[0], not len(x)), and must not branch on a tensor's value."
         ) from error
     difference = max(
-        _difference(actions, expected), _difference(np.concatenate(singly), expected[:3])
+        max(_difference(outputs[name], right), _difference(np.concatenate(each), right[:3]))
+        for (name, right), each in zip(expected.items(), zip(*singly, strict=True), strict=True)
     )
     try:
         with replacing(path) as partial:
             partial.write_bytes(content)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error}") from error
-    return Exported(inputs, actions, difference, _outside(run.config(), list(paths.values())))
+    return Exported(inputs, outputs, difference, _outside(run.config(), list(paths.values())))
 
 
 def _outside(config: dict[str, Any], paths: list[tuple[str, ...]]) -> list[str]:
@@ -123,11 +135,35 @@ def _input_paths(space: Space) -> dict[str, tuple[str, ...]]:
     return dict(zip(names, paths, strict=True))
 
 
-def _observations(policy: Policy) -> Array:
-    """Drawn from the space, since an env may be slow, or may move a real machine."""
+def _observations(policy: Policy, file: Path) -> Array:
+    """No env is made, since it may be slow, or may move a real machine."""
     space, rng = policy.observation_space, np.random.default_rng(0)
     space.seed(0)
-    return np.concatenate([pack(space, _sample(space, rng)) for _ in range(_CHECKED)])
+    drawn = [pack(space, _sample(space, rng)) for _ in range(_CHECKED)]
+    # The space allows much that the env never gives, and that a network need not cope with.
+    usable = [record for record in drawn if _copes_with(policy, record)]
+    seen = load_tree(file, only=("agent",))["agent"].get("observations", drawn[0][:0])
+    records = np.concatenate([seen.astype(drawn[0].dtype), *usable], dtype=drawn[0].dtype)
+    if not len(records):
+        raise UsageError(f"{type(policy).__name__} gives no finite action for any observation.")
+    return records[np.arange(max(len(records), 5)) % len(records)]
+
+
+def _copes_with(policy: Policy, record: Array) -> bool:
+    """Return whether no network gives a NaN for it, which a choice of action might hide."""
+    outputs: list[Any] = []
+    hooks = [
+        m.register_forward_hook(lambda *call: outputs.append(call[2])) for m in policy.children()
+    ]
+    try:
+        action = Agent(policy).act(as_value(policy.observation_space, record))
+    except (IndexError, RuntimeError, ValueError):
+        return False
+    finally:
+        for hook in hooks:
+            hook.remove()
+    has_nan = any(each.isnan().any() for each in outputs if isinstance(each, Tensor))
+    return bool(np.isfinite(action).all()) and not has_nan
 
 
 def _sample(space: Space, rng: np.random.Generator, name: str = "") -> Any:
@@ -150,20 +186,24 @@ def _sample(space: Space, rng: np.random.Generator, name: str = "") -> Any:
     return space.sample()
 
 
-def _actions(policy: Policy, records: Array) -> Array:
-    agent, space = Agent(policy), policy.observation_space
-    answers = []
+def _answers(policy: Policy, records: Array) -> Arrays:
+    """Return the agent's actions, and its states too if it carries any in tests."""
+    space, turns = policy.observation_space, []
     for seed in (0, 1):
+        agent, actions, states = Agent(policy), [], []
+        start = agent._state
         with GlobalStreams.forked(seed):
-            answers.append([agent.act(as_value(space, records[[n]])) for n in range(len(records))])
-    first, again = np.array(answers)
-    if not np.array_equal(first, again):
+            for n in range(len(records)):
+                actions.append(agent.act(as_value(space, records[[n]])))
+                states.append(agent._state[0].numpy().copy())
+        turns.append(np.array(actions))
+    if not np.array_equal(turns[0], turns[1], equal_nan=True):
         raise UsageError(
             f"{type(policy).__name__} acts at random even in tests, so no file could be checked "
             "against it. Only an agent that is deterministic in tests can be exported."
         )
-    actions: Array = first
-    return actions
+    carried = {} if agent._state is start else {_NEXT_STATE: np.array(states)}
+    return {"action": turns[0], **carried}
 
 
 def _difference(actions: Array, expected: Array) -> float:
@@ -180,40 +220,55 @@ def _difference(actions: Array, expected: Array) -> float:
     return difference
 
 
-Loader: TypeAlias = Callable[[bytes], Callable[[Arrays], Array]]
+Loader: TypeAlias = Callable[[bytes], Callable[[Arrays], list[Array]]]
 
 
-def _argument(inputs: Arrays, nested: bool) -> Any:
-    tensors = {name: torch.from_numpy(rows) for name, rows in inputs.items()}
-    return tensors if nested else tensors["observation"]
+class _Signature(NamedTuple):
+    observations: list[str]
+    nested: bool
+    outputs: list[str]
+
+    def arguments(self, inputs: dict[str, Any]) -> tuple[Any, ...]:
+        """Return the module's arguments, from values by the names of the file's inputs."""
+        parts = {name: inputs[name] for name in self.observations}
+        state = [inputs[_STATE]] if _NEXT_STATE in self.outputs else []
+        return parts if self.nested else parts["observation"], *state
 
 
-def _trace(module: nn.Module, inputs: Arrays, nested: bool) -> Any:
-    example = _argument({name: rows[:5].copy() for name, rows in inputs.items()}, nested)
-    batch = {0: torch.export.Dim("batch")}
-    shapes = dict.fromkeys(inputs, batch) if nested else batch
-    return torch.export.export(module, (example,), dynamic_shapes=(shapes,))
+def _tensors(inputs: Arrays) -> dict[str, Tensor]:
+    return {name: torch.tensor(rows) for name, rows in inputs.items()}
 
 
-def _to_program(module: nn.Module, inputs: Arrays, nested: bool) -> tuple[bytes, Loader]:
-    def load(content: bytes) -> Callable[[Arrays], Array]:
+def _trace(module: nn.Module, signature: _Signature, inputs: Arrays) -> Any:
+    example = signature.arguments(_tensors({name: rows[:5] for name, rows in inputs.items()}))
+    shapes = signature.arguments(dict.fromkeys(inputs, {0: torch.export.Dim("batch")}))  # noqa: RUF024
+    return torch.export.export(module, example, dynamic_shapes=shapes)
+
+
+def _to_program(module: nn.Module, signature: _Signature, inputs: Arrays) -> tuple[bytes, Loader]:
+    def load(content: bytes) -> Callable[[Arrays], list[Array]]:
         loaded = torch.export.load(io.BytesIO(content)).module()
-        return lambda rows: np.asarray(loaded(_argument(rows, nested)))
+
+        def act(rows: Arrays) -> list[Array]:
+            answer = loaded(*signature.arguments(_tensors(rows)))
+            return list(map(np.asarray, [answer] if isinstance(answer, Tensor) else answer))
+
+        return act
 
     file = io.BytesIO()
-    torch.export.save(_trace(module, inputs, nested), file)
+    torch.export.save(_trace(module, signature, inputs), file)
     return file.getvalue(), load
 
 
-def _to_onnx(module: nn.Module, inputs: Arrays, nested: bool) -> tuple[bytes, Loader]:
+def _to_onnx(module: nn.Module, signature: _Signature, inputs: Arrays) -> tuple[bytes, Loader]:
     import onnxruntime
 
-    def load(content: bytes) -> Callable[[Arrays], Array]:
+    def load(content: bytes) -> Callable[[Arrays], list[Array]]:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        return lambda rows: np.asarray(session.run(["action"], rows)[0])
+        return lambda rows: list(session.run(signature.outputs, rows))
 
-    traced = _trace(module, inputs, nested)
-    program: Any = torch.onnx.export(traced, output_names=["action"], verbose=False)
+    traced = _trace(module, signature, inputs)
+    program: Any = torch.onnx.export(traced, output_names=signature.outputs, verbose=False)
     graph = program.model.graph
     # torch names its values after their operations, and a Dict's key may be `view` too.
     for value in [*graph.initializers.values(), *(out for node in graph for out in node.outputs)]:

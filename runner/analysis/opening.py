@@ -36,6 +36,7 @@ def open_run(
     torch.set_num_threads(1)
     GlobalStreams.seed(seed)
     envs = envs_for_tests(config, most_envs, seed)
+    torch.set_default_dtype(torch.float32)  # which the env may have changed
     check_spaces(policy, envs)
     return policy, envs, Engine(torch.device("cpu"))
 

@@ -13,6 +13,7 @@ from runner.analysis.opening import open_run
 from runner.collect.actors import Actor, PolicyActor
 from runner.collect.collector import Collector
 from runner.collect.steps import Summary
+from runner.config.passwords import stripped
 from runner.config.saved import SavedRun
 from runner.data import Dataset
 from runner.data.memory import check_fits
@@ -61,6 +62,7 @@ def record(run: SavedRun, steps: int, seed: int, noise: float = 0) -> tuple[Data
     config = run.config()
     if not config["env"]["id"]:
         raise UsageError(f"{run.folder.path} trained without an env, so it has none to record in.")
+    run.add_passwords(config, "env", "wrapper", "trainer")
     policy, envs, engine = open_run(run, config, 1, spawn_seed(seed, Stream.RECORDING))
     with closing(envs):
         if noise > 1 and not policy.action_map.continuous:
@@ -71,7 +73,7 @@ def record(run: SavedRun, steps: int, seed: int, noise: float = 0) -> tuple[Data
         actor = _Recorded(policy, engine, noise, spawn_seed(seed, Stream.RECORDING, 1))
         store = Trajectories(envs.rows.dtype, steps)
         summary = Collector(envs, actor, store).collect(steps=steps)
-    env = {"env": config["env"], "wrapper": config["wrapper"]}
+    env = stripped({"env": config["env"], "wrapper": config["wrapper"]})
     return Dataset(envs.observation_space, envs.action_space, store.by_env(), env=env), summary
 
 

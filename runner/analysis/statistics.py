@@ -1,10 +1,11 @@
-"""Estimates with 95% intervals. Those across envs follow Agarwal et al., 2021, "Deep
-Reinforcement Learning at the Edge of the Statistical Precipice".
+"""Estimates with 95% intervals, which hold with few seeds.
 
-A stratum holds one score for each seed on one env, and is resampled by itself.
+The estimates across envs are those of Agarwal et al., 2021, "Deep Reinforcement Learning at the
+Edge of the Statistical Precipice". Their percentile bootstrap is too narrow with few seeds, and is
+not used. A stratum holds one score for each seed on one env.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from scipy import stats
 from runner.spaces import Array
 
 CONFIDENCE = 0.95
-RESAMPLES = 2000
+_QUANTILE = (1 + CONFIDENCE) / 2
+_Z = float(stats.norm.ppf(_QUANTILE))
+_CHANCES = np.linspace(0, 1, 2001)
 
 
 class Estimate(NamedTuple):
@@ -25,63 +28,70 @@ class Estimate(NamedTuple):
     high: Any = None
 
 
-def mean_of_episodes(returns: Sequence[float]) -> Estimate:
-    """With Student's interval."""
-    mean = float(np.mean(returns))
-    if len(returns) < 2:
-        return Estimate(mean)
-    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, len(returns) - 1) * stats.sem(returns))
-    return Estimate(mean, mean - margin, mean + margin)
+def mean(scores: ArrayLike) -> Estimate:
+    """With Student's interval. The seeds or episodes lie along the last axis."""
+    values = np.asarray(scores, float)
+    count, centre = values.shape[-1], values.mean(-1)
+    if count < 2:
+        return Estimate(centre)
+    margin = stats.t.ppf(_QUANTILE, count - 1) * values.std(-1, ddof=1) / np.sqrt(count)
+    return Estimate(centre, centre - margin, centre + margin)
 
 
 def proportion(successes: int, trials: int) -> Estimate:
     """With Wilson's interval, which keeps its width at 0 and at 1."""
-    interval = stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, "wilson")
-    return Estimate(successes / trials, float(interval.low), float(interval.high))
-
-
-def mean_of_seeds(scores: ArrayLike) -> Estimate:
-    """The seeds lie along the last axis, so that a whole curve is resampled at once."""
-    return _bootstrap([np.asarray(scores, float)], lambda sample: sample.mean(-1))
+    return _wilson(successes / trials, trials)
 
 
 def interquartile_mean(strata: Sequence[Array]) -> Estimate:
-    return _bootstrap(strata, lambda *each: stats.trim_mean(np.concatenate(each, -1), 0.25, -1))
+    """With Student's interval, from each env's winsorised variance and Welch's formula."""
+    pooled = np.sort(np.concatenate(strata))
+    cut, sizes = len(pooled) // 4, np.array([len(each) for each in strata])
+    middle = pooled[cut : len(pooled) - cut]
+    value = middle.mean()
+    if sizes.min() < 2:
+        return Estimate(value)
+    # Halfway to the scores that were cut: the middle's own ends are too close with few runs.
+    low, high = (middle[0] + pooled[cut - 1]) / 2, (middle[-1] + pooled[-cut]) / 2
+    low, high = (low, high) if cut else (pooled[0], pooled[-1])
+    shares = sizes * [each.clip(low, high).var(ddof=1) for each in strata] / len(middle) ** 2
+    if not shares.any():
+        return Estimate(value, value, value)
+    freedom = shares.sum() ** 2 / (shares**2 / (sizes - 1)).sum()
+    margin = stats.t.ppf(_QUANTILE, freedom) * np.sqrt(shares.sum())
+    return Estimate(value, value - margin, value + margin)
 
 
 def performance_profile(strata: Sequence[Array], thresholds: Array) -> Estimate:
     """The share of runs that score above each threshold, with every env counting equally."""
-    above = [scores > thresholds[:, None] for scores in strata]
-    return _bootstrap(above, lambda *each: np.mean([runs.mean(-1) for runs in each], 0))
+    shares = np.mean([(scores > thresholds[:, None]).mean(-1) for scores in strata], 0)
+    if min(map(len, strata)) < 2:
+        return Estimate(shares)
+    return _wilson(shares, len(strata) ** 2 / sum(1 / len(scores) for scores in strata))
 
 
 def probability_of_improvement(first: Sequence[Array], second: Sequence[Array]) -> Estimate:
-    """That a run of `first` beats a run of `second` on an env drawn at random. A tie is half."""
+    """That a run of `first` beats a run of `second` on an env drawn at random. A tie is half.
 
-    def wins(ours: Array, theirs: Array) -> Any:
-        n, m = ours.shape[-1], theirs.shape[-1]
-        ranks = stats.rankdata(np.concatenate([ours, theirs], -1), axis=-1)
-        return (ranks[..., :n].sum(-1) - n * (n + 1) / 2) / (n * m)  # Mann and Whitney's U
-
-    def over_envs(*each: Array) -> Any:
-        return np.mean(list(map(wins, each[: len(first)], each[len(first) :])), 0)
-
-    return _bootstrap([*first, *second], over_envs)
-
-
-def _bootstrap(strata: Sequence[Array], statistic: Callable[..., Any]) -> Estimate:
-    """The percentile interval. Its seed is fixed, so that the same runs give the same report."""
-    value = statistic(*strata)
-    if min(stratum.shape[-1] for stratum in strata) < 2:
+    The interval has each probability that lies within two of its own standard errors, which are
+    those of Mann and Whitney's U for exponential scores.
+    """
+    pairs = list(zip(first, second, strict=True))
+    value = np.mean([(np.sign(ours[:, None] - theirs) + 1).mean() / 2 for ours, theirs in pairs])
+    if min(map(len, [*first, *second])) < 2:
         return Estimate(value)
-    interval = stats.bootstrap(
-        strata,
-        lambda *each, axis: statistic(*each),
-        n_resamples=RESAMPLES,
-        batch=max(1, 10**7 // sum(stratum.size for stratum in strata)),
-        axis=-1,
-        confidence_level=CONFIDENCE,
-        method="percentile",
-        rng=np.random.default_rng(0),
-    ).confidence_interval
-    return Estimate(value, interval.low, interval.high)
+    p = np.union1d(_CHANCES, [value])
+    shared = (1 - p) / (2 - p) + p / (1 + p)
+    variance = sum(
+        p * (1 - p) * (1 + ((len(a) + len(b)) / 2 - 1) * shared) / (len(a) * len(b))
+        for a, b in pairs
+    )
+    plausible = p[np.abs(p - value) * len(pairs) <= _Z * np.sqrt(variance)]
+    return Estimate(value, plausible[0], plausible[-1])
+
+
+def _wilson(share: Any, trials: float) -> Estimate:
+    pull = _Z**2 / trials
+    centre = (share + pull / 2) / (1 + pull)
+    margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return Estimate(share, np.clip(centre - margin, 0, share), np.clip(centre + margin, share, 1))

@@ -114,7 +114,14 @@ def _train(order: Order, sweep: SweepFolder, job: JobFiles) -> Result:
         config: dict[str, Any] = passwords.restored(plan.config())
         changes.apply(config, changed)
         new = Job(
-            config, run.path, plan.overrides, plan.name, plan.preset, order.project, sweep.path
+            config,
+            run.path,
+            plan.overrides,
+            plan.name,
+            plan.preset,
+            order.project,
+            sweep.path,
+            plan.passwords,
         )
         return launch.start(new, display)
     if run.about()["overrides"] != plan.overrides:

@@ -11,6 +11,7 @@ from runner.cli import terminal
 from runner.cli.terminal import command, short
 from runner.config.compose import Job, run_hydra
 from runner.config.overrides import split_flags
+from runner.config.passwords import stripped
 from runner.errors import UsageError
 from runner.runs.folder import RunFolder
 from runner.runs.result import Result
@@ -62,9 +63,8 @@ def _resume(arguments: list[str]) -> int:
     if run.folder.about().get("kind") == "sweep":
         return _resume_sweep(run.folder.path, overrides)
     if overrides[-2:] in (["--cfg", "job"], ["-c", "job"]):
-        print(
-            yaml.safe_dump(launch.resumed_config(run, overrides[:-2])[0], sort_keys=False), end=""
-        )
+        config = stripped(launch.resumed_config(run, overrides[:-2])[0])
+        print(yaml.safe_dump(config, sort_keys=False), end="")
     elif flags := [word for word in overrides if word.startswith("-")]:
         raise UsageError(
             f"resume= continues a run as it was started, and does not take {flags[0]}."

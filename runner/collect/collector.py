@@ -14,6 +14,7 @@ from runner.collect.steps import Step, Summary, summarise
 from runner.envs.pool import BlockingPool, Ended, Pool, StaggeredPool
 from runner.errors import TrainingError
 from runner.spaces import Array
+from runner.spaces.conformance import BoundsWatch
 from runner.spaces.records import float_fields
 
 
@@ -50,6 +51,7 @@ class Collector:
         self._obs = self._before.copy()
         self._floats = list(float_fields(envs.rows))
         self._finite = _FiniteCheck(envs.rows)
+        self.bounds = BoundsWatch(envs.observation_space, self._after)
         self._step = Step(self._all, self._rows, envs.infos, {})
         self._dispatcher = None
         if isinstance(envs, StaggeredPool):
@@ -62,6 +64,10 @@ class Collector:
     def under_way(self) -> int:
         """Steps that the envs have been given, and that a later collect will count."""
         return self._dispatcher.under_way if self._dispatcher else 0
+
+    def observations(self) -> Array:
+        """Return the observation of each env that is in the middle of an episode."""
+        return self._obs[[env_id for env_id in self._all if env_id not in self._unstarted]]
 
     def take_steps(self, count: int) -> Iterator[Step]:
         """Exactly `count` env steps, drawn as they are asked for. Open episodes carry on."""
@@ -158,6 +164,7 @@ class Collector:
         """Returns the one Step object, which the next call overwrites."""
         if not self._finite():
             self._report_non_finite(env_ids)
+        self.bounds.add(env_ids)
         self.steps += len(env_ids)
         step, everyone = self._step, len(env_ids) == len(self._all)
         step.env_ids = env_ids
@@ -186,6 +193,7 @@ class Collector:
 
     def _begin(self, env_ids: list[int]) -> None:
         self.actor.begin_episodes(env_ids)
+        self.bounds.add(env_ids)
         for env_id in env_ids:
             self._obs[env_id] = self._after[env_id]
         self._unstarted.difference_update(env_ids)

@@ -1,14 +1,16 @@
 """Instantiates a config. Whatever can be refused is refused here, before a folder is made."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
+import gymnasium as gym
 import torch
 
 from runner.config import parallel
 from runner.config.catalogue import check_spaces
 from runner.config.datasets import open_dataset
 from runner.config.environments import envs_for_tests, envs_for_training
+from runner.config.passwords import texts_in
 from runner.config.targets import construct, locate, prepare
 from runner.data import Buffer
 from runner.engine import ranks
@@ -18,6 +20,7 @@ from runner.noise import GlobalStreams
 from runner.policies.base import Policy
 from runner.spaces import Space
 from runner.streams import Stream, spawn_seed
+from runner.training import gpu
 from runner.training.callbacks import Callbacks
 from runner.training.speed import choose_threads
 from runner.training.tester import Tester
@@ -27,7 +30,6 @@ from runner.training.trainer import Parts, Trainer
 def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester | None]:
     """Writes into `config` what `auto` came to, for the device and the threads."""
     device = _device(config["device"])
-    config["device"] = device.type if ranks.size() > 1 else str(device)
     cleanup.callback(torch.set_num_threads, torch.get_num_threads())
     torch.set_num_threads(1)  # so that the first weights do not depend on the machine's cores
     GlobalStreams.seed(spawn_seed(config["seed"], Stream.GLOBAL))
@@ -48,7 +50,7 @@ def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester |
     if episodes and ranks.rank() == 0:
         # Making an env may draw from the global generators, and tests must leave no trace.
         with GlobalStreams.forked(spawn_seed(config["seed"], Stream.TEST_GLOBAL)):
-            test_pool = envs_for_tests(config, episodes)
+            test_pool = envs_for_tests(config, episodes, beside_others=envs is not None)
         cleanup.callback(test_pool.close)
     if not episodes and make_trainer.keywords["stop_return"] is not None:
         cure = "Set trainer.episode_per_test above 0." if config["env"]["id"] else "Give env=."
@@ -62,6 +64,21 @@ def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester |
             f"{test_pool.observation_space, test_pool.action_space}. "
             "A train_only wrapper must not change them."
         )
+    # An env may have changed torch's default type. It gets that back whenever it is called.
+    cleanup.callback(torch.set_default_dtype, torch.get_default_dtype())
+    torch.set_default_dtype(torch.float32)
+    if config["device"] == "auto" and device.type == "cuda" and ranks.size() == 1:
+        with GlobalStreams.forked(0):
+            trial = build_policy(config, *spaces, torch.device("cpu"))
+        rows = make_trainer.keywords.get("batch_size") or make_trainer.keywords["step_per_collect"]
+        device = device if gpu.gains_from_gpu(trial, rows or 1) else torch.device("cpu")
+    config["device"] = device.type if ranks.size() > 1 else str(device)
+    nondeterministic = set[str]()
+    if device.type == "cuda":
+        nondeterministic = cleanup.enter_context(gpu.deterministic())
+        torch.cuda.set_device(device)
+        torch.cuda.init()
+        torch.cuda.manual_seed(spawn_seed(config["seed"], Stream.GLOBAL))
     policy = build_policy(config, *spaces, device)
     parallel.check_shares_gradients(policy)
     if ranks.rank():
@@ -80,11 +97,16 @@ def build(config: dict[str, Any], cleanup: ExitStack) -> tuple[Trainer, Tester |
         for name, section in config["callbacks"].items()
     }
     engine = Engine(device)
-    trainer: Trainer = make_trainer(Parts(seed, policy, engine, Callbacks(callbacks), envs, buffer))
+    parts = Parts(seed, policy, engine, Callbacks(callbacks), envs, buffer, nondeterministic)
+    trainer: Trainer = make_trainer(parts)
     config["engine"]["threads"] = config["engine"]["threads"] or choose_threads(trainer)
     torch.set_num_threads(config["engine"]["threads"])
-    tester = Tester(policy, test_pool, engine, trainer.test_max_steps) if test_pool else None
-    return trainer, tester
+    if test_pool is None:
+        return trainer, None
+    # Training warns of a float beyond its bounds, where it has envs.
+    return trainer, Tester(
+        policy, test_pool, engine, trainer.test_max_steps, watches_bounds=not envs
+    )
 
 
 def build_policy(
@@ -93,9 +115,29 @@ def build_policy(
     make = prepare(config["policy"], "policy", supplied=2)
     kind: Any = make.func
     check_spaces(kind, observation_space, action_space)
-    with device:
-        policy: Policy = construct(make, "policy", observation_space, action_space)
-    return policy.eval()
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)  # whatever the program that loads an agent has chosen
+    try:
+        with device:
+            policy: Policy = construct(make, "policy", observation_space, action_space)
+    finally:
+        torch.set_default_dtype(usual)
+    policy.eval()  # a module's own train() need not return anything
+    return policy
+
+
+def modules_named(config: dict[str, Any]) -> set[str]:
+    """Return the modules that hold the config's env and its targets."""
+    targets = [text for key, text in texts_in(config).items() if key.endswith("._target_")]
+    module, _, name = (config["env"]["id"] or "").rpartition(":")
+    entry = getattr(gym.registry.get(name), "entry_point", None)
+    makers = [
+        entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
+    ]
+    for target in targets:
+        with suppress(UsageError):  # of a section that this run does not use
+            makers.append(getattr(locate({"_target_": target}, target), "__module__", ""))
+    return set(filter(None, [module, *makers]))
 
 
 def _device(name: str) -> torch.device:
@@ -104,7 +146,6 @@ def _device(name: str) -> torch.device:
     index, count = int(name.partition(":")[2] or ranks.local_gpu()), torch.cuda.device_count()
     if index >= count:
         raise UsageError(f"device={name}: torch sees {count} GPUs here. Use device=cpu.")
-    torch.cuda.set_device(index)
     return torch.device("cuda", index)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from runner.config import passwords
 from runner.config.later_keys import python_defaults
 from runner.config.messages import keys_of, unknown_key
 from runner.config.overrides import quoted
@@ -46,7 +47,8 @@ def apply(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, tuple[A
             section = section[parent]
         old = copy.deepcopy(section.get(name, later.get(key)))
         section[name] = None if override.is_delete() else override.value()
-        if section[name] != old:
+        section[name] = passwords.map_texts(passwords.resolved, section[name], key)
+        if passwords.stripped(section[name]) != passwords.stripped(old):
             changes[key] = (old, section[name])
     return changes
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from runner.config import sources
 from runner.config.messages import plain_errors
 from runner.config.overrides import first_choice, prepared, split_flags
+from runner.config.passwords import Removed, removed_from
+from runner.config.rerun import flags_for
 from runner.config.sources import own_hydra
 from runner.config.sweeps.handover import Handover
 from runner.errors import UsageError, suggest
@@ -34,6 +36,7 @@ class Job:
     preset: str | None
     project: Path
     sweep: Path | None = None
+    passwords: Removed = field(default_factory=dict)
 
 
 def compose(overrides: Sequence[str]) -> Job:
@@ -80,9 +83,9 @@ def run_hydra(arguments: Sequence[str], task: Callable[[Job], Any]) -> Handover 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, and do not print and exit
     with plain_errors(overrides):
         if {"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments):
-            # A run's config.yaml, given as --config-path, has no hook.
+            # A config of the user's, given by --config-path, has no hook.
             words = [*map(first_choice, overrides), _SWEEP_HOOK]
-        sys.argv[1:] = [*words, *flags]
+        sys.argv[1:] = [*words, *flags_for(flags, overrides)]
         try:
             hydra.main(None, sources.PRIMARY, sources.HYDRA_VERSION)(main)()
         except Handover as sweep:
@@ -118,4 +121,5 @@ def job_of(config: DictConfig) -> Job:
         name=f"{choices.get('policy', 'run')} on {(content.get('env') or {}).get('id') or 'data'}",
         preset=preset,
         project=Path(settings.runtime.cwd),
+        passwords=removed_from(content, OmegaConf.to_container(config)),
     )

@@ -36,6 +36,7 @@ def env_factory(config: dict[str, Any]) -> EnvFactory:
         nested(env["kwargs"], "env.kwargs"),
         env["max_episode_steps"],
         mask_in_info=env["action_mask"] is True,
+        asks_for_masks=env["action_mask"] is not False,
         max_sequence_length=env["max_sequence_length"],
         reward_metric=_reward_metric(config["trainer"].get("reward_metric")),
         spec=gym.registry.get(env["id"]),
@@ -65,6 +66,9 @@ def _pool(config: dict[str, Any], seed: int, most: int | None) -> Pool:
     count = make_pool.keywords["num_envs"]
     restore = training and config["env"]["restore"]
     pool: Pool = make_pool(make_env, seed, restore, num_envs=min(most or count, count))
+    if training and "num_workers" in config["collector"]:
+        # Each worker has global generators of its own, so a resume needs as many.
+        config["collector"]["num_workers"] = getattr(pool, "num_workers", None)
     if config["env"]["action_mask"] != "auto":
         return pool
     try:
@@ -80,7 +84,7 @@ def _pool(config: dict[str, Any], seed: int, most: int | None) -> Pool:
 
 
 def envs_for_training(config: dict[str, Any]) -> Pool:
-    """Writes into `config` what `auto` came to, for the action mask."""
+    """Writes into `config` what `auto` came to, for the action mask and the workers."""
     pool = _pool(config, config["seed"], None)
     limits = pool.time_limits
     if limits and limits[0] > limits[-1]:
@@ -91,6 +95,17 @@ def envs_for_training(config: dict[str, Any]) -> Pool:
     return pool
 
 
-def envs_for_tests(config: dict[str, Any], most: int, seed: int = 0) -> Pool:
+def envs_for_tests(
+    config: dict[str, Any], most: int, seed: int = 0, *, beside_others: bool = False
+) -> Pool:
     """As many as there are training envs, but no more than `most`."""
-    return _pool(config, seed, most)
+    try:
+        return _pool(config, seed, most)
+    except Exception as error:  # the env's own, of any kind
+        if not beside_others or isinstance(error, UsageError):
+            raise
+        cause = str(error).strip().rpartition("\n")[2]
+        raise UsageError(
+            f"The env was made for training, but not again for tests: {cause}. If only one can be "
+            "open at a time, set trainer.episode_per_test=0."
+        ) from error

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from runner.config import changes
+from runner.config import changes, passwords
 from runner.config.attachments import make_attachments
 from runner.config.compose import Job, compose
 from runner.config.datasets import with_env_of_dataset
@@ -61,6 +61,7 @@ def start(job: Job, display: Display = nullcontext) -> Result:
         job = with_env_of_dataset(job)
         config = job.config
         check_outline(config)
+        passwords.put_back(config, job.passwords, config)
         secrets = resolve_trackers(config)
         digest = _digest(config)
         ranks = _prepare_process(config)
@@ -68,7 +69,8 @@ def start(job: Job, display: Display = nullcontext) -> Result:
         retried = folder.exists() and _began_as(job, folder)
         folder, retried = ranks.gather((folder, retried))[0]
         if retried:
-            return resume(SavedRun(folder), [], display, secrets)
+            known = [*secrets, *passwords.texts_in(config).values()]
+            return resume(SavedRun(folder), [], display, known)
         _refuse_if_taken(own := folder.of_rank(ranks.rank()))
 
         from runner.config.restoring import prime
@@ -77,6 +79,7 @@ def start(job: Job, display: Display = nullcontext) -> Result:
         preset = f", preset {job.preset} (~preset for none)" if job.preset else ""
         loop = _make_loop(config, own, cleanup, name + preset)
         prime(loop, config)
+        _start_engine(loop, config)
         ranks.gather(None)  # no rank writes before all have passed their checks
         cleanup.enter_context(own.owned())
         _refuse_if_taken(own)  # by a process that was quicker
@@ -85,7 +88,7 @@ def start(job: Job, display: Display = nullcontext) -> Result:
             about = {"name": name, "digest": digest, "ranks": ranks.size()}
             folder.create(about | _about(job))
         ranks.gather(None)
-        return _train(loop, folder, secrets, display)
+        return _train(loop, folder, config, secrets, display)
 
 
 def _digest(config: dict[str, Any]) -> str:
@@ -94,7 +97,7 @@ def _digest(config: dict[str, Any]) -> str:
 
 def _began_as(job: Job, folder: RunFolder) -> bool:
     """Return whether this very command began the folder's run, perhaps in an earlier version."""
-    digest = folder.about().get("digest")
+    digest: str | None = folder.about().get("digest")
     if digest is None or digest == _digest(job.config):
         return digest is not None
     later = later_keys(job.config, SavedRun(folder).as_saved()).keys()
@@ -104,6 +107,7 @@ def _began_as(job: Job, folder: RunFolder) -> bool:
 def _about(job: Job) -> dict[str, Any]:
     return {
         "overrides": [without_password(word) for word in job.overrides],
+        "passwords": job.passwords,
         "preset": job.preset,
         "project": str(job.project),
         "sweep": job.sweep and os.path.relpath(job.sweep, job.folder),
@@ -137,6 +141,7 @@ def resume(
 ) -> Result:
     folder, about = run.folder, run.folder.about()
     config, changed = resumed_config(run, overrides)
+    passwords.put_back(config, about.get("passwords", {}), config, secrets)
     ranks = _prepare_process(config)
     if about["ranks"] != ranks.size():
         how = "without torchrun" if about["ranks"] == 1 else f"with {about['ranks']} torchrun ranks"
@@ -149,13 +154,14 @@ def resume(
     with ExitStack() as cleanup:
         cleanup.enter_context((own := folder.of_rank(ranks.rank())).owned())
         loop = _make_loop(config, own, cleanup, f"Resuming {about['name']}")
-        restore(loop, config, run.checkpoint, changed)
+        restore(loop, config, run, changed)
+        _start_engine(loop, config)
         if ranks.rank() == 0:
             # An old run stays without later keys, so that its first command still matches it.
             later = later_keys(config, run.as_saved()).keys() - set(changed)
             save_config(folder, without_keys(config, later))
         known = [*secrets, *(word.partition("=")[2] for word in overrides)]
-        return _train(loop, folder, known, display)
+        return _train(loop, folder, config, known, display)
 
 
 def _prepare_process(config: dict[str, Any]) -> ModuleType:
@@ -169,21 +175,38 @@ def _prepare_process(config: dict[str, Any]) -> ModuleType:
 
 
 def _make_loop(config: dict[str, Any], folder: RunFolder, cleanup: ExitStack, title: str) -> "Loop":
-    from runner.config.build import build
+    from runner.config.build import build, modules_named
     from runner.training.loop import Loop
-    from runner.training.speed import arithmetic, start_engine
 
     trainer, tester = build(config, cleanup)
     log.info(title)
-    engine = config["engine"]["mode"] = start_engine(trainer, config["engine"]["mode"])
-    return Loop(trainer, tester, folder, arithmetic(engine, trainer.parts.engine.device))
+    settings = passwords.stripped({name: config[name] for name in ("policy", "callbacks")})
+    return Loop(trainer, tester, folder, settings, modules_named(config))
 
 
-def _train(loop: "Loop", folder: RunFolder, secrets: list[str], display: Display) -> Result:
+def _start_engine(loop: "Loop", config: dict[str, Any]) -> None:
+    """Once the policy is as it will train, since its attributes are compiled in."""
+    from runner.training.speed import start_engine
+
+    def save_eager_mode() -> None:
+        config["engine"]["mode"] = "eager"
+        save_config(loop.folder, config)
+
+    start_engine(loop.trainer, config["engine"]["mode"], save_eager_mode)
+    config["engine"]["mode"] = loop.trainer.parts.engine.mode
+
+
+def _train(
+    loop: "Loop", folder: RunFolder, config: dict[str, Any], secrets: list[str], display: Display
+) -> Result:
     if loop.folder is not folder:  # a further rank neither shows nor tracks
         loop.train()
         return dataclasses.replace(loop.folder.result(), path=folder.path)
-    feed = Feed(folder, secrets)
+    if config["engine"]["dump"]:
+        from runner.engine.dump import dump
+
+        dump(loop.trainer.parts.engine, folder.path / "engine")
+    feed = Feed(folder, [text for text in secrets if without_password(text) != text])
     loop.on_report = feed.notify
     try:
         with display(loop):

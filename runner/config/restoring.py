@@ -4,10 +4,17 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from runner.config import passwords
+from runner.config.build import build_policy
 from runner.config.datasets import preload
+from runner.config.saved import SavedRun
 from runner.config.warm_start import init_from
 from runner.engine import ranks
 from runner.errors import UsageError
+from runner.noise import GlobalStreams
+from runner.policies import Policy
 from runner.training.loop import Loop
 
 log = logging.getLogger(__name__)
@@ -20,8 +27,8 @@ def prime(loop: Loop, config: dict[str, Any]) -> None:
     preload(config, loop.trainer)
 
 
-def restore(loop: Loop, config: dict[str, Any], named: Path | None, changed: list[str]) -> None:
-    state = _choose(loop, named, changed)
+def restore(loop: Loop, config: dict[str, Any], run: SavedRun, changed: list[str]) -> None:
+    state = _choose(loop, run.checkpoint, changed)
     if state is None:
         prime(loop, config)
         return
@@ -29,10 +36,40 @@ def restore(loop: Loop, config: dict[str, Any], named: Path | None, changed: lis
     if {k: v.shape for k, v in saved.items()} != {k: v.shape for k, v in fresh.items()}:
         cause = ", ".join(key for key in changed if key.startswith("policy.")) or "The code"
         raise UsageError(f"{cause} changes the shapes of the weights, so the run cannot resume.")
+    before = state["surroundings"]["settings"] if "surroundings" in state else run.config()
+    _take_up_settings(loop.trainer.policy, config, before["policy"], saved)
     if changed:
         state["progress"]["stopped"] = False
     loop.load_state_dict(state)
     log.info(f"Continuing from step {loop.trainer.step:,}.")
+
+
+def _take_up_settings(
+    policy: Policy, config: dict[str, Any], before: dict[str, Any], saved: dict[str, torch.Tensor]
+) -> None:
+    """Keep the `saved` weights from undoing a new setting, as C51's support would undo v_min."""
+    now = passwords.stripped(config["policy"])
+    keys = [f"policy.{key}" for key in before if before[key] != now.get(key)]
+    if not keys:
+        return
+    old_config = {"policy": before}
+    passwords.put_back(old_config, {}, ["policy"], passwords.texts_in(config).values())
+
+    def first_weights(settings: dict[str, Any]) -> dict[str, torch.Tensor]:
+        spaces = policy.observation_space, policy.action_space
+        with GlobalStreams.forked(0):
+            return build_policy(settings, *spaces, torch.device("cpu")).state_dict()
+
+    old, new = first_weights(old_config), first_weights(config)
+    for name in old.keys() & new.keys():
+        if old[name].equal(new[name]) or not old[name].equal(first_weights(old_config)[name]):
+            continue  # the settings do not decide it
+        if not saved[name].equal(old[name]):
+            raise UsageError(
+                f"{', '.join(keys)} sets where {name} starts, and training has moved that since. "
+                "Leave it out, or start a new run."
+            )
+        saved[name] = new[name]
 
 
 def _choose(loop: Loop, named: Path | None, changed: list[str]) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """Finding a run, and opening what it saved."""
 
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from runner.config.passwords import put_back
 from runner.config.schema import check_outline
 from runner.config.sources import make_importable
 from runner.errors import UsageError
@@ -19,6 +21,8 @@ from runner.tracking.uris import without_password
 
 if TYPE_CHECKING:
     from runner.policies import Policy
+
+log = logging.getLogger(__name__)
 
 
 def save_config(folder: RunFolder, config: dict[str, Any]) -> None:
@@ -65,24 +69,43 @@ class SavedRun:
         make_importable(Path(self.folder.about()["project"]), first=True)
         return config
 
+    def add_passwords(self, config: dict[str, Any], *sections: str) -> None:
+        """Complete these sections of the run's config, or name the password that is missing."""
+        put_back(config, self.folder.about().get("passwords", {}), sections)
+
+    def file(self, which: str = "best") -> Path:
+        """Return the file that holds the agent. A checkpoint that was named wins over `which`."""
+        from runner.runs.checkpoints import Checkpoints
+
+        if which not in ("best", "last"):
+            raise UsageError(f"checkpoint must be 'best' or 'last', not {which!r}.")
+        files = [self.folder.best_file] if which == "best" else Checkpoints(self.folder).files()
+        file = self.checkpoint or (files[-1] if files else None)
+        if file is None or not file.exists():
+            if which == "best" and Checkpoints(self.folder).files():
+                raise UsageError(f"{file} is missing. {self._cure()}")
+            raise UsageError(f"{self.folder.path} has no {which} checkpoint yet.")
+        return file
+
+    def _cure(self) -> str:
+        return f"resume={self.folder.path} mends what it can, or name another of its checkpoints."
+
     def policy(self, which: str = "best") -> "Policy":
-        """On the CPU. A checkpoint that was named wins over `which`."""
+        """Return the saved policy, on the CPU."""
         import torch
 
         from runner.config.build import build_policy
         from runner.noise import GlobalStreams
-        from runner.runs.archive import load_tree
-        from runner.runs.checkpoints import Checkpoints
+        from runner.runs.archive import DamagedError, load_tree
         from runner.spaces.description import rebuild
+        from runner.training.policy_state import PolicyState
 
-        if which not in ("best", "last"):
-            raise UsageError(f"checkpoint must be 'best' or 'last', not {which!r}.")
-        config = self.config()
-        files = [self.folder.best_file] if which == "best" else Checkpoints(self.folder).files()
-        file = self.checkpoint or (files[-1] if files else None)
-        if file is None or not file.exists():
-            raise UsageError(f"{self.folder.path} has no {which} checkpoint yet.")
-        agent = load_tree(file, only=("agent",))["agent"]
+        config, file = self.config(), self.file(which)
+        self.add_passwords(config, "policy")
+        try:
+            agent = load_tree(file, only=("agent",))["agent"]
+        except DamagedError as error:
+            raise UsageError(f"{error}. {self._cure()}") from error
         spaces = rebuild(agent["observation_space"]), rebuild(agent["action_space"])
         with GlobalStreams.forked(0):  # the caller's generators are not for our initial weights
             policy = build_policy(config, *spaces, torch.device("cpu"))
@@ -90,4 +113,7 @@ class SavedRun:
             policy.load_state_dict(agent["weights"])
         except RuntimeError as error:
             raise UsageError(f"{file} does not fit the policy in config.yaml: {error}") from error
+        if "state" in agent:  # so that it acts as it did in its test
+            for reason in PolicyState(policy).load_state_dict(agent["state"], ()):
+                log.warning(f"This agent may not act as it did in training: {reason}.")
         return policy

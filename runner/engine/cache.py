@@ -29,6 +29,7 @@ _HEADERS = ("elementwise.h", "vectors.h", "sparse.h", "product.h")  # each build
 _FLAGS = (
     *("-std=c++17", "-O2", "-ftree-vectorize", "-fopenmp-simd", "-ffp-contract=fast"),
     *("-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-fno-exceptions", "-fPIC"),
+    "-fwrapv",  # integers overflow as torch's do
 )
 _X86 = ("-march=native", "-mprefer-vector-width=512")
 

@@ -9,6 +9,7 @@ from runner.engine.program import Fused, Indexed, Matmul, Node, Reduce, View, re
 
 _COMBINE = {"sum": "{0} + {1}", "amax": "larger({0}, {1})", "amin": "smaller({0}, {1})"}
 _SHORTEST_VECTOR_LOOP = 8
+_LONGEST_FLOAT_SUM = 4096  # terms. A running float32 total soon dwarfs what is added to it.
 
 
 class Source:
@@ -150,7 +151,10 @@ def _reduce(node: Reduce) -> tuple[list[View], str]:
         body = f"auto best = {first}; long place = 0, n = 0;\n{inner}\n{target} = place;"
         return [node.out, node.source], _loops(out.shape, body)
     start, combine = "0" if node.kind == "sum" else first, _COMBINE[node.kind]
-    if kept.shape and kept.strides[-1] == 1 and kept.shape[-1] >= _SHORTEST_VECTOR_LOOP:
+    is_long = node.kind == "sum" and reduced.size > _LONGEST_FLOAT_SUM
+    total = "double" if is_long and node.out.dtype.is_floating_point else "T"
+    wide = kept.shape and kept.strides[-1] == 1 and kept.shape[-1] >= _SHORTEST_VECTOR_LOOP
+    if wide and not is_long:
         # Down the columns of a matrix: whole rows are combined, one after another.
         row = _loops(out.shape, f"{target} = {combine.format(target, f'T({item})')};", simd="")
         body = _loops(out.shape, f"{target} = {start};") + "\n" + _loops(reduced.shape, row, "r")
@@ -158,7 +162,7 @@ def _reduce(node: Reduce) -> tuple[list[View], str]:
         simd = "reduction(+:total)" if node.kind == "sum" else None
         step = f"total = {combine.format('total', f'T({item})')};"
         inner = _loops(reduced.shape, step, "r", simd)
-        body = _loops(out.shape, f"T total = {start};\n{inner}\n{target} = total;")
+        body = _loops(out.shape, f"{total} total = {start};\n{inner}\n{target} = total;")
     return [node.out, node.source], f"using T = {C_TYPES[node.out.dtype]};\n{body}"
 
 

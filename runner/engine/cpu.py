@@ -25,7 +25,8 @@ class CpuGraph:
         for is_call, run in itertools.groupby(nodes, lambda node: isinstance(node, TorchCall)):
             stretch: list[Any] = list(run)
             self._plan += stretch if is_call else [self._source.add_entry(stretch)]
-        self.library = Library(self._source.text())
+        self.text = self._source.text()
+        self.library = Library(self.text)
 
     def link(self) -> Callable[[], None]:
         """Build the code, unless it is cached, and bind it to this process's tensors."""

@@ -11,11 +11,11 @@ from runner.engine.trace import trace
 def capture_on_cuda(function: Callable[[], None], program: Program) -> Callable[[], None]:
     if any(storage.device.type != "cuda" for storage in program.outside.values()):
         raise UntraceableError("it uses a tensor that is not on the GPU")
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
+    usual, stream = torch.cuda.current_stream(), torch.cuda.Stream()
+    stream.wait_stream(usual)
     with torch.cuda.stream(stream):
         trace(function, threads=1)  # a warm-up on the capturing stream, which changes nothing
-    torch.cuda.current_stream().wait_stream(stream)
+    usual.wait_stream(stream)
     graph = torch.cuda.CUDAGraph()
     for generator in program.generators:
         graph.register_generator_state(generator)
@@ -23,5 +23,7 @@ def capture_on_cuda(function: Callable[[], None], program: Program) -> Callable[
         with torch.cuda.graph(graph, stream=stream):
             function()
     except RuntimeError as error:
-        raise UntraceableError(f"CUDA could not capture it: {error}") from error
+        torch.cuda.set_stream(usual)  # a capture that fails leaves its own stream current
+        cause = str(error.__context__ or error).partition("\n")[0]
+        raise UntraceableError(f"CUDA could not capture it: {cause}") from error
     return graph.replay

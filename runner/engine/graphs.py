@@ -1,24 +1,32 @@
-"""Functions over fixed tensors, run eagerly or replayed as compiled graphs."""
+"""Functions over fixed tensors, run eagerly or as compiled graphs that prove themselves."""
 
-import dataclasses
+import functools
 import logging
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias
+from dataclasses import dataclass
 
 import torch
 from torch import nn
 
+from runner.engine import ranks
 from runner.engine.cache import CompilerError, toolchain
+from runner.engine.comparison import Comparison
 from runner.engine.cpu import CpuGraph
 from runner.engine.cuda import capture_on_cuda
-from runner.engine.program import Program, TorchCall, UntraceableError
-from runner.engine.trace import trace
+from runner.engine.inspection import Traced, inspect, retrace
+from runner.engine.program import UntraceableError
+from runner.engine.python_state import PythonState
 from runner.errors import TrainingError
 
 log = logging.getLogger(__name__)
 
-PythonState: TypeAlias = dict[tuple[nn.Module, str, str], Any]  # by module, its path, and name
+COMPILE_ERRORS = (UntraceableError, CompilerError)
+# A trace takes as long as hundreds of steps. At checkpoints they get this share of the run's time,
+# and a fixed allowance. The comparison of one step is made at every checkpoint.
+_RETRACE_SHARE, _RETRACE_ALLOWANCE = 0.003, 0.1
+_MANY_CHANGES = 50
 
 
 class Graph:
@@ -30,14 +38,33 @@ class Graph:
         self.run = function
 
 
+@dataclass
+class Compiled:
+    graph: Graph
+    traced: Traced
+    replay: Callable[[], None]
+    source: str | None  # the C++
+    comparison: Comparison
+    has_run: bool = False
+    is_proven: bool = False  # on real data, and since the last change to the policy's attributes
+
+
 class Engine:
     """Gathers a run's graphs, so that they are compiled together or not at all."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.graphs: list[Graph] = []
-        self._traced: list[list[Any]] = []
-        self._python_state: PythonState = {}
+        self.compiled: list[Compiled] = []
+        self.check_seconds = 0.0
+        # If set, a graph that fails on its first real batch turns all eager, and this is told why.
+        self.on_fallback: Callable[[str], None] | None = None
+        self._changed: dict[str, None] = {}
+        self._times_changed = 0
+
+    @property
+    def mode(self) -> str:
+        return "compiled" if self.compiled else "eager"
 
     def graph(self, name: str, function: Callable[[], None]) -> Graph:
         """`function` must take its inputs from, and leave its results in, tensors that stay."""
@@ -46,97 +73,146 @@ class Engine:
 
     def compile(self, model: nn.Module) -> None:
         """Raises UntraceableError or CompilerError, and then every graph is still eager."""
-        on_cpu = self.device.type == "cpu"
-        if on_cpu:
+        if self.device.type == "cpu":
             toolchain()  # without a compiler, fail before the work of tracing
-        programs = [_trace_repeatably(graph, model) for graph in self.graphs]
-        if on_cpu:
-            compiled = _build(programs)
-        else:
-            pairs = zip(self.graphs, programs, strict=True)
-            compiled = [capture_on_cuda(graph.function, program) for graph, program in pairs]
-        for graph, run in zip(self.graphs, compiled, strict=True):
-            graph.run = run
-        self._traced = [_essence(program) for program in programs]
-        self._python_state = _python_state(model)
+        traces = [_inspect(graph, model) for graph in self.graphs]
+        tensors = PythonState({"": model}).tensors
+        compiled = [
+            Compiled(graph, traced, *built, Comparison(traced.program, tensors))
+            for graph, traced, built in zip(self.graphs, traces, self._build(traces), strict=True)
+        ]
+        for each in compiled:
+            if reason := self._disagreement(each, second_step=True):
+                raise UntraceableError(f"{each.graph.name} cannot be compiled: {reason}")
+        self.compiled, self._model = compiled, model
+        self._names = set[str]().union(*(traced.names for traced in traces))
+        self._retrace_seconds, self._began = 0.0, time.monotonic()
+        self._watch()
+        self._doubt()
 
-    def check_current(self, model: nn.Module) -> None:
-        """Fail if an attribute has changed since the graphs took its value for a constant."""
-        changed = _changed(self._python_state, model) if self._traced else []
-        if not changed:
-            return
-        for graph, traced in zip(self.graphs, self._traced, strict=True):
-            if _essence(trace(graph.function, torch.get_num_threads())) != traced:
-                raise TrainingError(
-                    f"The policy's {', '.join(map(_name, changed))} changed, but the compiled "
-                    f"{graph.name} has the old value. Keep it in a Rate, or in a buffer that is "
-                    "changed in place, or use engine.mode=eager."
+    def _build(self, traces: list[Traced]) -> list[tuple[Callable[[], None], str | None]]:
+        if self.device.type != "cpu":
+            pairs = zip(self.graphs, traces, strict=True)
+            return [(capture_on_cuda(g.function, t.program), None) for g, t in pairs]
+        graphs = [CpuGraph(traced.program) for traced in traces]
+        if not all(graph.library.is_built() for graph in graphs):
+            log.info("Compiling for this machine. Later runs of these shapes reuse the result.")
+        with ThreadPoolExecutor(2) as pool:
+            return list(zip(pool.map(CpuGraph.link, graphs), (g.text for g in graphs), strict=True))
+
+    def _watch(self) -> None:
+        self._state = PythonState({"": self._model}, self._names)
+        # Any code can change a global or a class without being handed the policy.
+        self._globals = PythonState(self._state.code, self._names)
+
+    def _doubt(self) -> None:
+        for each in self.compiled:
+            each.is_proven = False
+            each.graph.run = functools.partial(self._prove_and_run, each)
+
+    def is_current(self) -> bool:
+        """Return whether there are compiled graphs, and nothing that they read has changed."""
+        return bool(self.compiled) and self._state.is_current()
+
+    def notice_changes(self) -> None:
+        """Call it after the user's code had the policy. A change is checked before it matters."""
+        if self.compiled and not self._state.is_current():
+            self._take_in_changes()
+
+    def _take_in_changes(self) -> None:
+        changes = self._state.changes() + ["a hook"] * self._state.has_new_hooks()
+        self._watch()
+        if changes:
+            self._changed |= dict.fromkeys(changes)
+            self._doubt()
+            self._times_changed += 1
+            if self._times_changed == _MANY_CHANGES:
+                log.warning(
+                    f"{changes[0]} keeps changing, and the policy is traced anew each time. "
+                    "engine.mode=eager may be faster."
                 )
-        self._python_state = _python_state(model)
+
+    def _run_watched(self, compiled: Compiled) -> None:
+        if self._globals.is_current():
+            compiled.replay()
+        else:
+            self._take_in_changes()
+            compiled.graph.run()
+
+    def _prove_and_run(self, compiled: Compiled) -> None:
+        graph = compiled.graph
+        if not self._state.is_current():
+            self._take_in_changes()
+        if reason := self._fault(compiled, trace_anew=True):
+            if self.on_fallback is None or compiled.has_run:
+                raise _stop(graph, reason, bool(self._changed))
+            self.compiled = []
+            for each in self.graphs:
+                each.run = each.function
+            self.on_fallback(f"{graph.name} cannot be compiled: {reason}")
+            graph.run()
+            return
+        self._watch()  # a trace may make hooks of its own
+        compiled.has_run = compiled.is_proven = True
+        watched = functools.partial(self._run_watched, compiled)
+        graph.run = watched if self._globals else compiled.replay
+        compiled.replay()
+
+    def verify(self) -> None:
+        """Raise unless each graph that is in use still does what its function does."""
+        if not self.compiled:
+            return
+        in_use, began = [each for each in self.compiled if each.is_proven], time.monotonic()
+        trace_anew = self._retrace_seconds <= (
+            _RETRACE_ALLOWANCE + _RETRACE_SHARE * (began - self._began)
+        )
+        if self._state.changes() or self._state.has_new_hooks():  # at some unknown time
+            self._take_in_changes()
+            trace_anew = True
+        for each in in_use:
+            if reason := self._fault(each, trace_anew=trace_anew):
+                raise _stop(each.graph, reason, bool(self._changed))
+        self._retrace_seconds += (time.monotonic() - began) * trace_anew
+        if self._state.has_new_hooks():
+            self._watch()
+
+    def _fault(self, compiled: Compiled, *, trace_anew: bool) -> str | None:
+        began, traced = time.monotonic(), compiled.traced
+        try:
+            if trace_anew and not traced.matches(
+                retrace(compiled.graph.function, self._model, traced)
+            ):
+                if changed := list(self._changed)[-3:]:
+                    return f"{', '.join(changed)} changed after it was traced"
+                return "it depends on a value in Python, which is no longer the one that was traced"
+            return self._disagreement(compiled)
+        except UntraceableError as error:
+            return str(error)
+        finally:
+            self.check_seconds += time.monotonic() - began
+
+    def _disagreement(self, compiled: Compiled, *, second_step: bool = False) -> str | None:
+        if ranks.size() > 1 and self.device.type == "cuda":
+            return None  # a captured graph would wait for the other ranks
+        try:
+            with ranks.alone():
+                return compiled.comparison.difference(
+                    compiled.graph.function, compiled.replay, second_step=second_step
+                )
+        except Exception as error:  # the user's code and torch may raise anything
+            return f"a trial step raised {type(error).__name__} ({str(error).splitlines()[0]})"
 
 
-COMPILE_ERRORS = (UntraceableError, CompilerError)
-
-
-def _build(programs: list[Program]) -> list[Callable[[], None]]:
-    graphs = [CpuGraph(program) for program in programs]
-    if not all(graph.library.is_built() for graph in graphs):
-        log.info("Compiling for this machine. Later runs of these shapes reuse the result.")
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(CpuGraph.link, graphs))
-
-
-def _trace_repeatably(graph: Graph, model: nn.Module) -> Program:
-    """A replay repeats the tensor operations alone, so state kept in Python would freeze."""
-    before = _python_state(model)
+def _inspect(graph: Graph, model: nn.Module) -> Traced:
     try:
-        first, second = (trace(graph.function, torch.get_num_threads()) for _ in range(2))
-        for key in _changed(before, model):
-            raise UntraceableError(f"it assigns to {_name(key)}; change a buffer in place instead")
-        if _essence(first) != _essence(second):
-            raise UntraceableError("two calls did different things, so it keeps state in Python")
+        return inspect(graph.function, model)
     except UntraceableError as error:
-        for key in _changed(before, model):  # so that an eager run starts as if untraced
-            module, _, name = key
-            if key in before:
-                setattr(module, name, before[key])
-            else:
-                delattr(module, name)
         raise UntraceableError(f"{graph.name} cannot be traced: {error}") from error
-    return first
 
 
-def _python_state(model: nn.Module) -> PythonState:
-    return {
-        (module, path, name): value
-        for path, module in model.named_modules()
-        for name, value in [*vars(module).items(), *module.named_buffers(recurse=False)]
-        if name != "training"
-    }
-
-
-def _changed(before: PythonState, model: nn.Module) -> list[tuple[nn.Module, str, str]]:
-    def same(old: Any, new: Any) -> bool:
-        return old is new or (isinstance(old, int | float | str) and old == new)
-
-    now = _python_state(model)
-    return [key for key in now if key not in before or not same(before[key], now[key])]
-
-
-def _name(key: tuple[nn.Module, str, str]) -> str:
-    return f"{key[1]}.{key[2]}".lstrip(".")
-
-
-def _essence(program: Program) -> list[Any]:
-    """What must be equal in two traces of one function."""
-    nodes = [
-        dataclasses.replace(node, kwargs={**node.kwargs, "generator": None})
-        if isinstance(node, TorchCall)
-        else node
-        for node in program.nodes
-    ]
-    memory = [
-        storage.tolist() if index in program.constants else storage.data_ptr()
-        for index, storage in program.outside.items()
-    ]
-    return [repr(nodes), memory]  # as text, a NaN equals itself
+def _stop(graph: Graph, reason: str, changed: bool) -> TrainingError:
+    cure = ", or keep what changes in a Rate or a buffer, and change that in place" * changed
+    return TrainingError(
+        f"Compiled {graph.name} would go wrong: {reason}. Nothing since the last checkpoint was "
+        f"saved. Resume with engine.mode=eager{cure}."
+    )

@@ -21,6 +21,7 @@ C_TYPES = {
 }
 # From this many multiplications, a product gains from torch's threads.
 _THREADED_PRODUCT = 2**25
+_DEEPEST_PRODUCT = 2**16  # terms in one sum, beyond which a running float32 total loses digits
 
 # The names in braces are those of the operation's schema. T is the type of the operands.
 _ARITHMETIC = {
@@ -28,6 +29,7 @@ _ARITHMETIC = {
     "sub": "{self} - {alpha} * {other}",
     "rsub": "{other} - {alpha} * {self}",
     "mul": "{self} * {other}",
+    "square": "{self} * {self}",
     "neg": "-{self}",
     "abs": "{self} < 0 ? -{self} : {self}",
     "sign": "({self} > 0) - ({self} < 0)",
@@ -106,13 +108,17 @@ def _map(out: View, formula: str, args: dict[str, Any], dtype: torch.dtype) -> M
 
 
 def _copy(out: View, source: View | float) -> Map:
-    return _map(out, "{source}", {"source": source}, out.dtype)
+    # A negative float has no defined value as a byte, and torch goes by way of int64.
+    via = torch.int64 if out.dtype == torch.uint8 else out.dtype
+    return _map(out, "{source}", {"source": source}, via)
 
 
 def _elementwise(name: str, args: dict[str, Any], out: View) -> list[Node] | None:
     if name in _COMPARISONS:
         formula = f"{{self}} {_COMPARISONS[name]} {{other}}"
         return [_map(out, formula, args, _promoted(args["self"], args["other"]))]
+    if name == "isnan":
+        return [_map(out, "{self} != {self}", args, args["self"].dtype)]
     if name in _LOGICAL or (name == "bitwise_not" and out.dtype == torch.bool):
         return [_map(out, _LOGICAL.get(name, "!{self}"), args, torch.bool)]
     real = out.dtype.is_floating_point and args.get("rounding_mode") is None
@@ -174,7 +180,8 @@ def _matmul(args: dict[str, Any], out: View, threads: int) -> list[Node] | None:
     b = args.get("mat2") or args["batch2"]
     plain = args.get("alpha", 1) == args.get("beta", 1) == 1 and out.dtype == torch.float32
     in_place = bias is not None and bias.storage == out.storage
-    if not plain or in_place or (threads > 1 and out.size * a.shape[-1] >= _THREADED_PRODUCT):
+    threaded = threads > 1 and out.size * a.shape[-1] >= _THREADED_PRODUCT
+    if not plain or in_place or threaded or a.shape[-1] > _DEEPEST_PRODUCT:
         return None
     if len(out.shape) == 2:
         out, a, b = (view.insert(0, 1) for view in (out, a, b))

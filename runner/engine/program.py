@@ -118,6 +118,7 @@ class Program:
     outside: dict[int, torch.UntypedStorage] = field(default_factory=dict)
     constants: set[int] = field(default_factory=set)  # those of them made by torch.tensor(...)
     generators: list[torch.Generator] = field(default_factory=list)
+    generator_ids: list[int] = field(default_factory=list)  # alike for two handles on one
 
 
 def views_in(value: Any) -> list[View]:

@@ -3,6 +3,8 @@
 import atexit
 import datetime
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -35,9 +37,24 @@ def local_gpu() -> int:
     return int(os.environ.get("LOCAL_RANK", 0)) if size() > 1 else 0
 
 
+_alone = False
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Inside, averaging leaves a tensor as it is, so that one rank can try a step by itself."""
+    global _alone
+    before, _alone = _alone, True
+    try:
+        yield
+    finally:
+        _alone = before
+
+
 def _average(tensor: Tensor) -> None:
-    dist.all_reduce(tensor)
-    tensor.div_(size())
+    if not _alone:
+        dist.all_reduce(tensor)
+        tensor.div_(size())
 
 
 # As an operation of its own, it is one call that the engine can record and replay.

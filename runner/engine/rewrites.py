@@ -94,8 +94,8 @@ def _slice_backward(grad: Tensor, sizes: list[int], dim: int, *bounds: int) -> T
 
 
 def _extreme(value: Callable[..., Tensor], place: Callable[..., Tensor]) -> Callable[..., Any]:
-    def rewrite(x: Tensor, dim: Any = None, keepdim: bool = False, **out: Any) -> Any:
-        if out or isinstance(dim, Tensor):
+    def rewrite(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+        if isinstance(dim, Tensor) or x.dtype == torch.bool:
             return NotImplemented
         return value(x) if dim is None else (value(x, dim, keepdim), place(x, dim, keepdim))
 

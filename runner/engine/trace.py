@@ -3,6 +3,7 @@
 This is the only module that uses torch's private API.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,40 +12,38 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from runner.engine.lower import lower
-from runner.engine.program import Program, TorchCall, UntraceableError, View
+from runner.engine.lower import C_TYPES, lower
+from runner.engine.program import Program, TorchCall, UntraceableError, View, views_in
 from runner.engine.rewrites import REWRITES
 
 _READS_DATA = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
 _ALLOCATES = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
-# These reach a tensor's memory without a dispatch, so the recorder would miss them.
-_LEAVES_TORCH = {"numpy", "tolist", "__array__", "data_ptr", "__dlpack__"}
 _DRAWS = {"normal_", "uniform_"}
+_MASKS = (torch.bool, torch.uint8)
 
 
-def trace(function: Callable[[], None], threads: int) -> Program:
+def trace(
+    function: Callable[[], None], threads: int, mode: TorchFunctionMode | None = None
+) -> Program:
     """Record one call, and then undo what it did to tensors and generators."""
     recorder = _Recorder(threads)
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     validating = torch.distributions.Distribution._validate_args
     torch.distributions.Distribution.set_default_validate_args(False)  # it branches on data
     try:
-        with torch.random.fork_rng(devices), _Guard(), recorder:
+        with torch.random.fork_rng(devices), mode or contextlib.nullcontext(), recorder:
             function()
     finally:
         torch.distributions.Distribution.set_default_validate_args(validating)
         recorder.undo()
+    for refusal in recorder.refusals:  # which the function has caught
+        raise refusal
     return recorder.program
 
 
-class _Guard(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in _LEAVES_TORCH:
-            raise UntraceableError(f"it reads a tensor's values in Python, with {name}")
-        if name == "__set__" and func.__self__ is torch.Tensor.data:
-            raise UntraceableError("it assigns to a tensor's .data; use copy_")
-        return func(*args, **(kwargs or {}))
+def users_of(storage: torch.UntypedStorage) -> int:
+    """Return a number that rises and falls with that of the tensors which view the storage."""
+    return torch._C._storage_Use_Count(storage._cdata)
 
 
 class _Recorder(TorchDispatchMode):
@@ -60,6 +59,8 @@ class _Recorder(TorchDispatchMode):
         self._storages: dict[tuple[int, int], tuple[int, torch.UntypedStorage]] = {}
         self._backups: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
         self._generator_states: list[torch.Tensor] = []
+        self._from_numpy: set[int] = set()  # the copies of memory that NumPy owns
+        self.refusals: list[UntraceableError] = []
 
     def undo(self) -> None:
         for storage, backup in reversed(self._backups):
@@ -69,11 +70,33 @@ class _Recorder(TorchDispatchMode):
             generator.set_state(state)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        try:
+            return self._dispatch(func, args, kwargs or {})
+        except UntraceableError as error:
+            self.refusals.append(error)
+            raise
+
+    def _rewrite(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """Return the results of simpler operations, laid out as torch's own are."""
+        given = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        if func._schema.is_mutable or not all(t.dtype in C_TYPES and t.numel() for t in given):
+            return NotImplemented
+        theirs = func(*args, **kwargs)
+        with self:
+            ours = REWRITES[name](*args, **kwargs)
+            if ours is NotImplemented:
+                return ours
+            several = isinstance(theirs, tuple)
+            pairs = list(zip(ours, theirs, strict=True)) if several else [(ours, theirs)]
+            if any(_kind(mine) != _kind(right) for mine, right in pairs):
+                return NotImplemented
+            results = [_laid_out_like(right, mine) for mine, right in pairs]
+        return tuple(results) if several else results[0]
+
+    def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
         name = func.overloadpacket.__name__ if func.namespace == "aten" else str(func)
         if name in REWRITES:
-            with self:
-                rewritten = REWRITES[name](*args, **kwargs)
+            rewritten = self._rewrite(func, name, args, kwargs)
             if rewritten is not NotImplemented:
                 return rewritten
         _refuse_if_dynamic(func, name, args)
@@ -81,9 +104,13 @@ class _Recorder(TorchDispatchMode):
             # Copied on each call, in case the function goes on to change it.
             self.program.constants.add(self._view(args[0], outside=True).storage)
             with self:
-                return args[0].clone()
+                copy = args[0].clone()
+            if copy.numel() and not args[0].untyped_storage().resizable():
+                self._from_numpy.add(self._view(copy, outside=False).storage)
+            return copy
         if (generator := kwargs.get("generator")) is not None:
             self.program.generators.append(generator)
+            self.program.generator_ids.append(generator._cdata)
             self._generator_states.append(generator.get_state())
         view_args, view_kwargs = tree_map_only(
             torch.Tensor, lambda tensor: self._view(tensor, outside=True), (args, kwargs)
@@ -105,6 +132,10 @@ class _Recorder(TorchDispatchMode):
         schema = func._schema.arguments
         named = {arg.name: arg.default_value for arg in schema}
         named |= dict(zip((arg.name for arg in schema), args, strict=False)) | kwargs
+        for arg in schema if self._from_numpy else ():
+            written = views_in(named[arg.name]) if arg.is_write else []
+            if any(view.storage in self._from_numpy for view in written):
+                raise UntraceableError("it writes to a NumPy array, through torch.from_numpy")
         nodes = None
         if len(outs) == 1 and outs[0] is not None and not any(arg.is_out for arg in schema):
             nodes = lower(name.removesuffix("_"), named, outs[0], self._threads)
@@ -115,8 +146,9 @@ class _Recorder(TorchDispatchMode):
         self.program.nodes += nodes
 
     def _view(self, tensor: torch.Tensor, *, outside: bool) -> View:
-        if tensor.layout != torch.strided or tensor.is_complex() or tensor.is_neg():
-            raise UntraceableError("it uses a sparse or complex tensor")
+        unusual = tensor.is_complex() or tensor.is_neg() or tensor.is_nested or tensor.is_quantized
+        if tensor.layout != torch.strided or unusual:
+            raise UntraceableError("it uses a sparse, nested, quantised or complex tensor")
         storage = tensor.untyped_storage()
         key = (storage.data_ptr(), storage.nbytes())
         if key not in self._storages:
@@ -129,9 +161,23 @@ class _Recorder(TorchDispatchMode):
         return View(self._storages[key][0], tensor.dtype, shape, tensor.stride(), offset)
 
 
+def _kind(tensor: torch.Tensor | None) -> Any:
+    return None if tensor is None else (tensor.shape, tensor.dtype)
+
+
+def _laid_out_like(model: torch.Tensor | None, tensor: torch.Tensor) -> torch.Tensor | None:
+    """Later code may depend on the strides, as `view` does."""
+    if model is None:
+        return None
+    dims = zip(model.shape, model.stride(), tensor.stride(), strict=True)
+    if all(size == 1 or right == ours for size, right, ours in dims):
+        return tensor
+    return tensor.new_empty_strided(model.shape, model.stride()).copy_(tensor)
+
+
 def _refuse_if_dynamic(func: Any, name: str, args: Any) -> None:
     if name == "index":  # tagged as dynamic, but only a boolean index makes it so
-        dynamic = any(index is not None and index.dtype == torch.bool for index in args[1])
+        dynamic = any(index is not None and index.dtype in _MASKS for index in args[1])
     else:
         dynamic = any(tag in func.tags for tag in _READS_DATA)
     if dynamic:

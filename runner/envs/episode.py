@@ -27,6 +27,8 @@ def _numbers(info: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]
     for key, value in info.items():
         if isinstance(value, Mapping):
             yield from _numbers(value, f"{prefix}{key}/")
+        elif hasattr(value, "numel") and value.numel() == 1:  # a tensor
+            yield from _numbers({key: value.item()}, prefix)
         elif isinstance(value, int | float | np.generic | np.ndarray):
             array = np.asarray(value)
             if array.size == 1 and array.dtype.kind in "biuf" and math.isfinite(array.item()):

@@ -2,19 +2,21 @@
 
 import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
 
 import runner.envs.chain  # noqa: F401  (registers its id)
-from runner.envs.layers import Env, Meter, Wrapping
-from runner.envs.masks import MaskFromInfo, MaskToInfo, check_mask
+from runner.envs.contract import CASTING, Conforming, hold_to_contract, with_own_float_type
+from runner.envs.layers import Env, Meter, Wrapping, time_limits
+from runner.envs.masks import MASK_METHOD, MaskFromInfo, MaskFromMethod, MaskToInfo, check_mask
 from runner.envs.mujoco_warnings import model_warnings_once
 from runner.envs.rewards import ReduceReward, RewardMetric
 from runner.envs.sequences import PadSequences, has_sequence
 from runner.errors import UsageError, import_extra, install_hint
+from runner.ownership import is_users
 from runner.spaces.masks import MASK, choice_count, has_mask
 
 ENVPOOL = "envpool:"
@@ -29,6 +31,7 @@ class EnvFactory:
     kwargs: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
     mask_in_info: bool = False
+    asks_for_masks: bool = False  # of a method `action_masks`, if the env has one
     max_sequence_length: int = 0
     reward_metric: RewardMetric | None = None
     # A worker process has not run the script that registered the id.
@@ -46,6 +49,10 @@ class EnvFactory:
         with self.explained() as name:
             # The checker costs time on every step, and the pool checks what training relies on.
             env = gym.make(name, self.max_episode_steps, disable_env_checker=True, **self.kwargs)
+        # A wrapper of the user's may adapt an old env, unless a time limit comes first.
+        innermost = wrappers and getattr(wrappers[0].wrap, "func", wrappers[0].wrap)
+        if time_limits(env) or not (innermost and is_users(getattr(innermost, "__module__", ""))):
+            env = hold_to_contract(env)
         if self.reward_metric is not None:
             env = ReduceReward(env, self.reward_metric)
         space: Any = env.observation_space
@@ -56,10 +63,12 @@ class EnvFactory:
         outer: Any = env.observation_space
         count = choice_count(env.action_space)
         intact = has_mask(outer) and outer[MASK].shape == (count,)
+        if self.asks_for_masks and count and not intact and env.has_wrapper_attr(MASK_METHOD):
+            env = MaskFromMethod(env)
         if (carried or self.mask_in_info) and not intact:
             env = MaskFromInfo(env)
         check_mask(env)
-        return env
+        return with_own_float_type(env)
 
     @contextmanager
     def explained(self) -> Iterator[str]:
@@ -103,6 +112,9 @@ def _wrap(env: Env, wrappers: list[Wrapping]) -> Env:
     for wrapper in wrappers:
         if wrapper.train_only and metered is None:
             env, metered = Meter(env), wrapper
+        if getattr(wrapper.wrap, "func", None) in CASTING:
+            with suppress(UsageError):  # a space that only this wrapper makes usable
+                env = Conforming(env)
         try:
             env = wrapper.wrap(env)
         except gym.error.DependencyNotInstalled as error:

@@ -28,6 +28,10 @@ def time_limits(env: Env) -> list[int]:
     return [w._max_episode_steps for w in layers(env) if isinstance(w, gym.wrappers.TimeLimit)]
 
 
+class Passive(gym.Wrapper[Any, Any, Any, Any]):
+    """A wrapper of the runner's that has no state, so that checkpoints leave it out."""
+
+
 class Meter(gym.Wrapper[Any, Any, Any, Any]):
     """Counts an episode beneath the `train_only` wrappers, which change what the learner sees."""
 

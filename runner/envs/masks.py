@@ -6,9 +6,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from runner.envs.layers import Outcome
+from runner.envs.layers import Outcome, Passive
 from runner.errors import TrainingError, UsageError
 from runner.spaces.masks import MASK, UNMASKED, choice_count, has_mask, with_mask
+
+MASK_METHOD = "action_masks"
 
 
 def check_mask(env: gym.Env[Any, Any]) -> None:
@@ -30,6 +32,22 @@ class MaskToInfo(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Outcome:
         obs, reward, terminated, truncated, info = self.env.step(action)
         return obs, reward, terminated, truncated, {**info, MASK: obs[MASK]}
+
+
+class MaskFromMethod(Passive):
+    """Puts what the env's `action_masks()` returns in its info, unless a mask is there already."""
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(**kwargs)
+        return obs, self._with_mask(info)
+
+    def step(self, action: Any) -> Outcome:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        # As in sb3-contrib, an env need not know a mask once it has terminated.
+        return obs, reward, terminated, truncated, info if terminated else self._with_mask(info)
+
+    def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
+        return info if MASK in info else {**info, MASK: self.env.get_wrapper_attr(MASK_METHOD)()}
 
 
 class MaskFromInfo(gym.Wrapper[Any, Any, Any, Any]):
@@ -57,8 +75,6 @@ class MaskFromInfo(gym.Wrapper[Any, Any, Any, Any]):
             masked = with_mask(self.action_space, obs, info)
         except ValueError as error:
             raise TrainingError(f"The env's {error}.") from error
-        if not masked[MASK].any():
-            if not over:
-                raise TrainingError(f"The env's {MASK} allows no action, yet its episode goes on.")
+        if over and not masked[MASK].any():
             masked[MASK] = np.ones_like(masked[MASK])  # a target may still bootstrap from here
         return masked

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
 
 from runner.envs.episode import account
 from runner.envs.pool import Arrivals, StaggeredPool
@@ -13,6 +14,7 @@ from runner.envs.vectors import TrainOnly, Vector
 from runner.errors import TrainingError
 from runner.settings import Count
 from runner.spaces import Array, Space, children
+from runner.spaces.conformance import Check, MisfitError, checker, choice_checker
 from runner.spaces.records import pack, row_type
 from runner.streams import Stream, spawn_seed
 
@@ -57,6 +59,10 @@ class NativePool(StaggeredPool):
         self._resetting: set[int] = set()
         self._waiting: set[int] = set()  # spoiled, and asked to reset
         self._ordered: list[int] = []
+        self._steps = 0
+        self._check = checker(self.observation_space, self.action_space)
+        self._check_batch = checker(batch_space(self.observation_space, num_envs))
+        self._check_choice = choice_checker(self.observation_space, self.action_space)
 
     def first_info(self) -> dict[str, Any]:
         _, info = self._envs.reset(seed=self._seed)
@@ -75,7 +81,7 @@ class NativePool(StaggeredPool):
         if not self._waiting or self._live or self._resetting:
             return []
         obs, self._info = self._envs.reset(seed=None if self._seeded else self._seed)
-        _fill(self.observation_space, self._obs, obs)
+        self._take(obs)
         waiting, self._seeded = sorted(self._waiting), True
         self._waiting.clear()
         self._over.clear()
@@ -83,6 +89,7 @@ class NativePool(StaggeredPool):
 
     def _begin(self, env_ids: list[int]) -> list[int]:
         for env_id in env_ids:
+            self._hold(self._check_choice, self._obs[env_id], env_id)
             self.rows["next_obs"][env_id] = self._obs[env_id]
             self.infos[env_id] = _info_of(self._info, env_id)
             self._totals[env_id] = self._lengths[env_id] = 0
@@ -98,13 +105,14 @@ class NativePool(StaggeredPool):
             return Arrivals(started, [], [], {})
         stepped, self._ordered = self._ordered, []
         assert self._live == set(stepped), "an env in mid-episode was given no action"
+        self._steps += 1
         obs, rewards, terminated, truncated, info = self._envs.step(self._actions.copy())
         if np.shape(rewards) != (self.num_envs,):
             raise TrainingError("collector=native cannot reduce vector rewards. Use sync.")
         self._totals += rewards
         self._lengths += 1
         self._info, done, rows = info, terminated | truncated, self.rows
-        _fill(self.observation_space, self._obs, obs)
+        self._take(obs)
         rows["next_obs"], rows["truncated"] = self._obs, truncated
         if isinstance(self._envs, TrainOnly):
             rewards, terminated = self._envs.for_learning(rewards, terminated)
@@ -123,8 +131,25 @@ class NativePool(StaggeredPool):
                 self._end(env_id, arrivals, cut=not done[env_id])
         if self._mode is AutoresetMode.DISABLED and done.any():
             obs, self._info = self._envs.reset(options={"reset_mask": done.copy()})
-            _fill(self.observation_space, self._obs, obs)
+            self._take(obs)
+        for env_id in stepped if self._check_choice else ():
+            if not ending[env_id]:
+                self._hold(self._check_choice, self._obs[env_id], env_id)
         return arrivals
+
+    def _take(self, batch: Any) -> None:
+        self._hold(self._check_batch, batch)
+        _fill(self.observation_space, self._obs, batch)
+
+    def _hold(self, check: Check | None, value: Any, env_id: int | None = None) -> None:
+        try:
+            if check:
+                check(value)
+        except MisfitError as error:
+            spec = self._envs.unwrapped.spec
+            name = spec.id if spec else "The vector env"
+            which = "" if env_id is None else f" (env {env_id})"
+            raise TrainingError(f"{name}{which}, at its step {self._steps:,}: {error}.") from error
 
     def _end(self, env_id: int, arrivals: Arrivals, *, cut: bool) -> None:
         self._live.remove(env_id)
@@ -137,6 +162,7 @@ class NativePool(StaggeredPool):
                 raise TrainingError(
                     "The vector env resets in the same step, and gives no info['final_obs']."
                 )
+            self._hold(self._check, self._info["final_obs"][env_id], env_id)
             final = pack(self.observation_space, self._info["final_obs"][env_id])
             self.rows["next_obs"][env_id] = final[0]
             if "final_info" in self._info:

@@ -31,6 +31,11 @@ class Pool(ABC):
     infos: list[dict[str, Any]]
     sharded = False  # whether each env has been told its share of a finite set of episodes
     repeatable = True  # whether one seed gives one order of steps
+    inexact_reasons: Sequence[str] = ()  # state that the last load could not restore
+
+    def local_layers(self) -> dict[str, Env]:
+        """Return the envs and wrappers that live in this process, by their names."""
+        return {}
 
     @abstractmethod
     def first_info(self) -> dict[str, Any]:
@@ -160,11 +165,20 @@ class Group(BlockingPool):
             slot.max_steps, slot.one_pass = max_steps, True
 
     def state_dict(self) -> dict[str, Any]:
-        return {"envs": [slot.state_dict() for slot in self._slots]}
+        return {"envs": [slot.state_dict() for slot in self._slots], "count": self.num_envs}
 
     def load_state_dict(self, state: dict[str, Any]) -> list[int]:
         parts = enumerate(zip(self._slots, state["envs"], strict=True))
-        return [env_id for env_id, (slot, saved) in parts if not slot.load_state_dict(saved)]
+        lost = [env_id for env_id, (slot, saved) in parts if not slot.load_state_dict(saved)]
+        self.inexact_reasons = [reason for slot in self._slots for reason in slot.inexact_reasons]
+        return lost
+
+    def local_layers(self) -> dict[str, Env]:
+        return {
+            f"{env_id} {name}": layer
+            for env_id, slot in enumerate(self._slots)
+            for name, layer in slot.snapshots.layers.items()
+        }
 
     def close(self) -> None:
         for slot in self._slots:

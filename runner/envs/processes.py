@@ -36,6 +36,7 @@ class _Workers(Pool):
         worker_timeout: float | None,
     ) -> None:
         self.num_envs, self._worker_timeout = num_envs, worker_timeout
+        self.num_workers = min(num_workers, num_envs)
         self.infos = [{} for _ in range(num_envs)]
         self._remotes: list[Remote] = []
         self._file: str | None = None
@@ -46,7 +47,7 @@ class _Workers(Pool):
                 f"The env's settings cannot be sent to a worker ({error}). Use collector=sync."
             ) from error
         try:
-            self._start(pickled, seed, restore, min(num_workers, num_envs))
+            self._start(pickled, seed, restore, self.num_workers)
         except BaseException:
             self.close()
             raise
@@ -107,17 +108,25 @@ class _Workers(Pool):
     def state_dict(self) -> dict[str, Any]:
         for remote in self._remotes:
             remote.order("state_dict")
-        envs, streams = zip(*self._answers(self._remotes, self._worker_timeout), strict=True)
-        return {"envs": list(itertools.chain(*envs)), "global_streams": list(streams)}
+        envs, streams, own = zip(*self._answers(self._remotes, self._worker_timeout), strict=True)
+        return {
+            "envs": list(itertools.chain(*envs)),
+            "count": self.num_envs,
+            "global_streams": list(streams),
+            "workers": list(own),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> list[int]:
-        streams = state["global_streams"]
-        if len(streams) != len(self._remotes):
-            streams = [None] * len(self._remotes)
-        for remote, own in zip(self._remotes, streams, strict=True):
-            remote.order("load_state_dict", [state["envs"][i] for i in remote.env_ids], own)
-        answers = zip(self._remotes, self._answers(self._remotes, None), strict=True)
-        return [remote.env_ids[place] for remote, lost in answers for place in lost]
+        streams, count, reasons = state["global_streams"], len(self._remotes), []
+        workers = state.get("workers") or [None] * len(streams)
+        if len(streams) != count:
+            reasons.append(f"there were {len(streams)} env workers, and are now {count}")
+            streams = workers = [None] * count
+        for remote, *own in zip(self._remotes, streams, workers, strict=True):
+            remote.order("load_state_dict", [state["envs"][i] for i in remote.env_ids], *own)
+        answers = list(zip(self._remotes, self._answers(self._remotes, None), strict=True))
+        self.inexact_reasons = reasons + [each for _, (_, told) in answers for each in told]
+        return [remote.env_ids[place] for remote, (lost, _) in answers for place in lost]
 
     def close(self) -> None:
         remotes, self._remotes = self._remotes, []
@@ -231,6 +240,13 @@ class AsyncPool(_Workers, StaggeredPool):
                 arrivals.ended[env_id] = result[0]
 
     def restart(self, seeds: Sequence[int], max_steps: int | None = None) -> None:
-        while self._orders:  # of a test that was abandoned
-            self.receive()
+        self._drain()
         super().restart(seeds, max_steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        self._drain()
+        return super().state_dict()
+
+    def _drain(self) -> None:
+        while self._orders:  # left by a test
+            self.receive()

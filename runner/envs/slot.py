@@ -1,17 +1,20 @@
 """One env, with the account of its episode and what it takes to restore it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from runner.attributes import has_own_state
+from runner.envs.contract import check_flag, name_of
 from runner.envs.episode import Episode, account
 from runner.envs.layers import Env, Meter, layers
 from runner.envs.rewards import NO_METRIC
-from runner.envs.snapshot import Snapshots, has_own_state
+from runner.envs.snapshot import Snapshots
 from runner.errors import TrainingError
+from runner.spaces.conformance import MisfitError, checker, choice_checker
 from runner.spaces.records import as_value, pack
 from runner.streams import Stream, spawn_seed
 
@@ -40,16 +43,24 @@ class Slot:
         # The open episode: the state before its reset (None if that was seeded), and its actions.
         self._origin: dict[str, Any] | None = None
         self._actions: list[Any] = []
+        self.inexact_reasons: list[str] = []  # what the last load could not restore
 
     def _open(self) -> None:
-        env = self.env = self._make_env()
+        try:
+            env = self.env = self._make_env()
+        except SystemExit as exit_:
+            raise TrainingError(
+                f"The env called sys.exit({exit_.code!r}) as it was made."
+            ) from exit_
+        self._check = checker(env.observation_space, env.action_space)
+        self._check_choice = choice_checker(env.observation_space, env.action_space)
         self._exhausted = False
         self._meter = next((layer for layer in layers(env) if isinstance(layer, Meter)), None)
         self._direct = has_own_state(env.unwrapped)
         spec = env.unwrapped.spec
         repeatable = not (spec and spec.nondeterministic)
         self._replays = self._restore and repeatable and not self._direct
-        self._snapshots = Snapshots(env, whole=self._direct)
+        self.snapshots = Snapshots(env, whole=self._direct)
         self.sharded = callable(shard := getattr(env.unwrapped, "shard", None))
         if callable(shard):
             shard(*self._shard)
@@ -83,31 +94,30 @@ class Slot:
 
     def _reset(self) -> bool:
         """False if a wrapper kept the reset from the env, as after the loss of a life."""
-        origin = self._snapshots.take() if self._replays and self._started else None
+        origin = self.snapshots.take() if self._replays and self._started else None
         length = self._meter.length if self._meter else 0
         try:
             outcome = self.env.reset(seed=None if self._started else self._seed)
+            if not (isinstance(outcome, tuple) and isinstance(outcome[-1], Mapping)):
+                raise MisfitError("reset must return an observation and an info dict")
+            self._obs, self._info = outcome
+            self._check(self._obs)
+            if self._check_choice:
+                self._check_choice(self._obs)
         except StopIteration:
             self._exhausted = True
             raise ExhaustedError from None
-        if not (self._started or (isinstance(outcome, tuple) and isinstance(outcome[-1], dict))):
-            raise TrainingError("The env's reset must return an observation and an info dict.")
-        self._obs, self._info = outcome
+        except (MisfitError, SystemExit) as error:
+            raise self._fault("at a reset", error) from error
         if self._started and self._meter and not self.episode and self._meter.length >= length > 0:
             return False
-        if not self._started:
-            self._check_observation()
         self._started, self._origin, self._actions = True, origin, []
         self._total, self._length = 0.0, 0
         return True
 
-    def _check_observation(self) -> None:
-        try:
-            pack(self.env.observation_space, self._obs)
-        except ValueError as error:
-            raise TrainingError(
-                f"The env's observation does not fit its space: {error}."
-            ) from error
+    def _fault(self, when: str, error: MisfitError | SystemExit) -> TrainingError:
+        what = f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else error
+        return TrainingError(f"{name_of(self.env)} (env {self._shard[0]}), {when}: {what}.")
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._replays:
@@ -115,6 +125,15 @@ class Slot:
         try:
             obs, raw_reward, terminated, truncated, info = self.env.step(action)
             reward = float(raw_reward)
+            self._check(obs)
+            info = {} if info is None else info
+            if terminated is not False or truncated is not False:
+                check_flag("terminated", terminated)
+                check_flag("truncated", truncated)
+            if self._check_choice and not (terminated or truncated):
+                self._check_choice(obs)
+        except (MisfitError, SystemExit) as error:
+            raise self._fault(f"at step {self._length + 1:,} of an episode", error) from error
         except TypeError as error:
             # A wrapper may be the first to meet a vector.
             if not any(words in str(error) for words in ("Python scalars", "float() argument")):
@@ -145,12 +164,14 @@ class Slot:
             self.episode, self._reset_early = episode, False
 
     def state_dict(self) -> dict[str, Any]:
-        if not self._started:
+        if not self._started or (self._exhausted and self.one_pass):
             return {"seed": self._seed, "started": False}
         return {
             "seed": self._seed,
             "started": True,
-            "snapshot": self._origin if self._replays else self._snapshots.take(),
+            "snapshot": self._origin if self._replays else self.snapshots.take(),
+            "attributes": self.snapshots.attributes(),
+            "between_tests": self.one_pass,
             "replays": self._replays,
             "actions": np.array(self._actions),
             "obs": pack(self.env.observation_space, self._obs),
@@ -163,18 +184,22 @@ class Slot:
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """False if the env could not be restored. It then starts anew, from a new seed."""
         self.restart(state["seed"])
+        self.inexact_reasons = []
         if not state["started"]:
             return True
-        if self._direct:
+        if self._direct or state.get("between_tests"):
             self._reset()
-            self._snapshots.restore(state["snapshot"])
+            self.snapshots.restore(state["snapshot"])
             self._obs = as_value(self.env.observation_space, state["obs"])
             self._total, self._length = state["total"], state["length"]
         elif not (self._replays and state["replays"] and self._replay(state)):
             if not state["replays"]:
-                self._snapshots.restore(state["snapshot"])  # wrappers keep their statistics
+                self.snapshots.restore(state["snapshot"])  # wrappers keep their statistics
             self.restart(spawn_seed(state["seed"], Stream.ENVS))
             return False
+        if "attributes" in state:
+            self._obs = copy.deepcopy(self._obs)  # the env may share its memory
+            self.inexact_reasons = self.snapshots.restore_attributes(state["attributes"])
         self.episode = state["episode"] and Episode(*state["episode"])
         self._reset_early = state["reset_early"]
         return True
@@ -183,7 +208,7 @@ class Slot:
         try:
             self._reset()  # seeded, for whatever the env builds from its seed once
             if state["snapshot"] is not None:
-                self._snapshots.restore(state["snapshot"])
+                self.snapshots.restore(state["snapshot"])
                 self.episode = Episode(0, 0)
                 self._reset()
         except ExhaustedError:

@@ -1,82 +1,106 @@
 """The state of an env's layers, as plain data."""
 
 import copy
-from collections import deque
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from runner.envs.layers import Env, layers
+from runner import generators
+from runner.attributes import Attributes, has_own_state
+from runner.envs.layers import Env, Passive, layers
 
 # A reset clears all that these hold, so the snapshot before each reset can skip them.
 _FORGETFUL = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing)
-
-
-def has_own_state(layer: Env) -> bool:
-    return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
+_SETTINGS = {"_saved_kwargs", "_metadata", "_cached_spec", "spec", "env"}
+# These keep one Box2D world for good, so a used env differs from a new one even after a reset.
+_REMEMBERING = ("BipedalWalker", "CarRacing")
 
 
 class Snapshots:
     """Saves the env's generator and its wrappers' state, and if `whole`, the env's own too."""
 
     def __init__(self, env: Env, *, whole: bool) -> None:
-        self._base = env.unwrapped
-        *wrappers, _ = layers(env)
-        kept = [layer for layer in wrappers if whole or type(layer) not in _FORGETFUL]
-        self._layers = [*kept, self._base] if whole else kept
+        self._base = base = env.unwrapped
+        self.layers = _named([layer for layer in layers(env) if not isinstance(layer, Passive)])
+        wrappers = {
+            name: layer
+            for name, layer in self.layers.items()
+            if layer is not base and (whole or type(layer) not in _FORGETFUL)
+        }
+        self._kept = [*wrappers.values(), base] if whole else list(wrappers.values())
+        trusted = [name for name, layer in self.layers.items() if has_own_state(layer)]
+        options: Any = {"known": self.layers, "counts": lambda name: name not in _SETTINGS}
+        self._all = Attributes(self.layers, **options, trusted=trusted)
+        self._wrappers = None
+        if wrappers and not whole:
+            # A wrapper may draw actions from the env's space.
+            holders = wrappers | {"action_space": base.action_space}
+            self._wrappers = Attributes(holders, **options)
         # ALE draws its sticky actions from a generator inside the emulator.
-        self._emulator: Any = getattr(self._base, "ale", None)
+        self._emulator: Any = getattr(base, "ale", None)
 
     def take(self) -> dict[str, Any]:
-        generator = self._base.np_random.bit_generator.state
-        snapshot = {"generator": generator, "layers": [_state_of(layer) for layer in self._layers]}
+        """Return what a replay of the next episode starts from, or if `whole`, all there is."""
+        own = [layer for layer in self._kept if has_own_state(layer)]
+        snapshot = {
+            "generator": generators.state_of(self._base.np_random),
+            "own": [copy.deepcopy(layer.state_dict()) for layer in own],  # type: ignore[attr-defined]
+            "wrappers": self._wrappers and self._wrappers.state_dict(),
+        }
         if self._emulator is not None:
             snapshot["emulator"] = self._emulator.cloneState(include_rng=True).__getstate__()
         return snapshot
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        for layer, state in zip(self._layers, copy.deepcopy(snapshot["layers"]), strict=True):
-            if has_own_state(layer):
-                layer.load_state_dict(state)  # type: ignore[attr-defined]
-                continue
-            for name, value in state.items():
-                held = vars(layer).get(name)
-                if isinstance(held, np.random.Generator):
-                    held.bit_generator.state = value
-                elif isinstance(held, RunningMeanStd):
-                    vars(held).update(value)
-                else:
-                    vars(layer)[name] = value
-        self._base.np_random.bit_generator.state = snapshot["generator"]
+        if "layers" in snapshot:
+            for layer, state in zip(self._kept, copy.deepcopy(snapshot["layers"]), strict=True):
+                _restore_plain_layer(layer, state)
+        else:
+            own: Any = [layer for layer in self._kept if has_own_state(layer)]
+            # Not strict: code that has changed since may have gained or lost the two methods.
+            for layer, state in zip(own, copy.deepcopy(snapshot["own"]), strict=False):
+                layer.load_state_dict(state)
+            if self._wrappers and snapshot["wrappers"]:
+                self._wrappers.load_state_dict(snapshot["wrappers"])
+        generators.set_state(self._base.np_random, snapshot["generator"])
         if self._emulator is not None:
             kind: Any = type(self._emulator.cloneState())
             saved = kind.__new__(kind)
             saved.__setstate__(snapshot["emulator"])
             self._emulator.restoreState(saved)
 
+    def attributes(self) -> dict[str, Any]:
+        """Return what has changed in any layer, which includes what no observation has shown."""
+        return self._all.state_dict()
 
-def _state_of(layer: Env) -> Any:
-    """Its own `state_dict`, or else those of its attributes that are data."""
+    def restore_attributes(self, state: dict[str, Any]) -> list[str]:
+        """Return, in words, whatever still differs from the env that was saved."""
+        reasons = self._all.load_state_dict(state)
+        kinds = [kind.__name__ for kind in type(self._base).__mro__]
+        hidden = [name for name in _REMEMBERING if name in kinds and not has_own_state(self._base)]
+        return reasons + [f"{name}'s Box2D world cannot be saved" for name in hidden]
+
+
+def _named(stack: list[Env]) -> dict[str, Env]:
+    names = [type(layer).__name__ for layer in stack]
+    return {
+        name if names.count(name) == 1 else f"{name} {len(stack) - place}": layer
+        for place, (name, layer) in enumerate(zip(names, stack, strict=True))
+    }
+
+
+def _restore_plain_layer(layer: Env, state: Any) -> None:
+    """Read the first form of a snapshot: a `state_dict`, or the attributes that were plain data."""
     if has_own_state(layer):
-        return copy.deepcopy(layer.state_dict())  # type: ignore[attr-defined]
-    state: dict[str, Any] = {}
-    for name, value in vars(layer).items():
-        if isinstance(value, np.random.Generator):
-            state[name] = value.bit_generator.state
-        elif isinstance(value, RunningMeanStd):
-            state[name] = copy.deepcopy(vars(value))
-        elif name not in ("_saved_kwargs", "_metadata") and _is_data(value):
-            state[name] = copy.deepcopy(value)
-    return state
-
-
-def _is_data(value: Any) -> bool:
-    if type(value) is dict:
-        return all(map(_is_data, [*value, *value.values()]))
-    if type(value) in (list, tuple, deque):
-        return all(map(_is_data, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return not value.dtype.hasobject
-    return value is None or type(value) in (bool, int, float, str)
+        layer.load_state_dict(state)  # type: ignore[attr-defined]
+        return
+    for name, value in state.items():
+        held = vars(layer).get(name)
+        if isinstance(held, np.random.Generator):
+            held.bit_generator.state = value
+        elif isinstance(held, RunningMeanStd):
+            vars(held).update(value)
+        else:
+            vars(layer)[name] = value

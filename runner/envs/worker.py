@@ -1,6 +1,7 @@
 """The program of a worker process: it holds a group of envs, and serves one order at a time."""
 
 import contextlib
+import importlib
 import mmap
 import os
 import pickle
@@ -9,13 +10,16 @@ import sys
 import threading
 import time
 import traceback
+from importlib.machinery import ModuleSpec, PathFinder
 from multiprocessing.connection import Listener
 from typing import Any
 
 import numpy as np
 
+from runner.attributes.modules import UserModules, is_own
 from runner.envs.pool import Ended, Group
 from runner.errors import TrainingError, UsageError
+from runner.ownership import users_classes
 from runner.spaces import Array, Space
 from runner.spaces.records import row_type
 from runner.streams import (
@@ -50,8 +54,25 @@ def share(
 
 def _seed_globals(seed: int) -> None:
     seed_python_and_numpy(seed)
+    sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, _SeedsTorch)]
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seed)
+    else:
+        sys.meta_path.insert(0, _SeedsTorch(seed))
+
+
+class _SeedsTorch:
+    """Seeds torch as it is imported, which an env may put off until its first step."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path) if name == "torch" else None
+        if spec is not None:
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda torch: (execute(torch), torch.manual_seed(self._seed))
+        return spec  # type: ignore[no-any-return]
 
 
 class Server:
@@ -62,6 +83,9 @@ class Server:
         _seed_globals(spawn_seed(seed, Stream.GLOBAL, 1 + env_ids.start))
         group = self.group = Group(pickle.loads(pickled), seed, restore, env_ids, total)
         _seed_globals(spawn_seed(seed, Stream.GLOBAL, 1 + env_ids.start))  # torch may be new
+        layers = group.local_layers()
+        roots = {kind.__module__ for layer in layers.values() for kind in users_classes(layer)}
+        self._modules = UserModules(roots | set(filter(is_own, list(sys.modules))), layers)
         return group.observation_space, group.action_space, group.time_limits, group.sharded
 
     def attach(self, path: str) -> None:
@@ -83,14 +107,24 @@ class Server:
         _seed_globals(spawn_seed(seeds[0], Stream.TEST_GLOBAL))
         self.group.restart(seeds, max_steps)
 
-    def state_dict(self) -> tuple[list[Any], Any]:
-        return self.group.state_dict()["envs"], python_and_numpy_states()
+    def state_dict(self) -> tuple[list[Any], Any, dict[str, Any]]:
+        torch = sys.modules.get("torch")
+        own = {"torch": torch and torch.get_rng_state().numpy(), "code": self._modules.state_dict()}
+        return self.group.state_dict()["envs"], python_and_numpy_states(), own
 
-    def load_state_dict(self, envs: list[Any], streams: Any) -> list[int]:
+    def load_state_dict(
+        self, envs: list[Any], streams: Any, own: dict[str, Any] | None
+    ) -> tuple[list[int], list[str]]:
         lost = self.group.load_state_dict({"envs": envs})
+        reasons = list(self.group.inexact_reasons)
+        if own is not None:
+            reasons += self._modules.load_state_dict(own["code"])
+            if own["torch"] is not None:
+                torch = importlib.import_module("torch")
+                torch.set_rng_state(torch.tensor(own["torch"]))
         if streams is not None:
             restore_python_and_numpy(*streams)
-        return lost
+        return lost, reasons
 
 
 def _answer(server: Server, name: str, arguments: tuple[Any, ...]) -> bytes:

@@ -183,7 +183,8 @@ def feature_size(encoder: nn.Module, observation_space: Space) -> int:
     for path, leaf in leaves(observation_space):
         pick(blank, path)[...] = getattr(leaf, "start", 0)
     with torch.no_grad():
-        features = encoder.eval()(Mirror(blank, torch.get_default_device()).tensors)
+        encoder.eval()  # a module's own train() need not return it
+        features = encoder(Mirror(blank, torch.get_default_device()).tensors)
     if features.dim() != 2 or len(features) != 2:
         raise ValueError(f"the encoder must return [batch, features], not {list(features.shape)}")
     return int(features.shape[1])

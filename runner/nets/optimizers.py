@@ -1,11 +1,13 @@
 """Optimizers as plain tensor code on one flat vector, so that a step can be traced."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from runner.engine import ranks
+from runner.errors import TrainingError
 from runner.nets.rate import Rate
 from runner.settings import Fraction, NonNegative, Positive
 
@@ -95,21 +97,39 @@ class Optimizer(nn.Module):
         for parameter in self._trained:
             if vars(parameter).setdefault("optimizer_id", id(self)) != id(self):
                 raise ValueError("a parameter can have only one optimizer")
-        self.weights = nn.utils.parameters_to_vector(self._trained).detach()
-        nn.utils.vector_to_parameters(self.weights, self._trained)
-        self.rule, self.lr, self.max_grad_norm = rule(len(self.weights)), lr, max_grad_norm
+        self._vector = nn.utils.parameters_to_vector(self._trained).detach()
+        nn.utils.vector_to_parameters(self._vector, self._trained)
+        self._homes = [parameter.data for parameter in self._trained]
+        self.rule, self.lr, self.max_grad_norm = rule(len(self._vector)), lr, max_grad_norm
+
+    @staticmethod
+    def has_taken(parameter: Tensor) -> bool:
+        return "optimizer_id" in vars(parameter)
+
+    def views(self) -> list[Tensor]:
+        """Return its own views of the parameters, which hold no further state."""
+        return [self._vector, *self._homes]
+
+    @property
+    def weights(self) -> Tensor:
+        """All the parameters, as one vector. It takes up any whose `.data` has been rebound."""
+        storage, pairs = (
+            self._vector.untyped_storage(),
+            zip(self._trained, self._homes, strict=True),
+        )
+        move_home([pair for pair in pairs if pair[0].untyped_storage() is not storage])
+        return self._vector
 
     def gradient(
         self, loss: Tensor, *, create_graph: bool = False, keep_graph: bool = False
     ) -> Tensor:
-        """The loss's gradient, as one vector in the order of `weights`."""
-        grads = torch.autograd.grad(
-            loss,
-            self._trained,
-            retain_graph=keep_graph or create_graph,
-            create_graph=create_graph,
-            materialize_grads=True,
+        """The loss's gradient, as one vector in the order of `weights`. It is 0 where frozen."""
+        live = [parameter for parameter in self._trained if parameter.requires_grad]
+        options: Any = {"retain_graph": keep_graph or create_graph, "create_graph": create_graph}
+        found = iter(
+            torch.autograd.grad(loss, live, **options, materialize_grads=True) if live else ()
         )
+        grads = (next(found) if p.requires_grad else torch.zeros_like(p) for p in self._trained)
         grad = torch.cat([grad.reshape(-1) for grad in grads])
         # One that will be differentiated again is averaged over the ranks then.
         return grad if create_graph else ranks.average_(grad)
@@ -119,4 +139,28 @@ class Optimizer(nn.Module):
         if self.max_grad_norm is not None:
             norm = (grad * grad).sum().sqrt()
             grad = grad * (self.max_grad_norm.value / (norm + 1e-6)).clamp(max=1)
-        self.rule(self.weights, grad, self.lr.value)
+        weights = self.weights
+        frozen = [(part, part.clone()) for part in self._frozen_parts()]
+        self.rule(weights, grad, self.lr.value)
+        for part, values in frozen:  # momentum and weight decay would move them even so
+            part.copy_(values)
+
+    def _frozen_parts(self) -> Iterator[Tensor]:
+        """Yield the weights and the moments of the parameters that have been frozen since."""
+        for parameter, home in zip(self._trained, self._homes, strict=True):
+            if not parameter.requires_grad:
+                moments = (each for each in self.rule.buffers() if each.shape == self._vector.shape)
+                for vector in (self._vector, *moments):
+                    yield vector.narrow(0, home.storage_offset(), home.numel())
+
+
+def move_home(pairs: list[tuple[Tensor, Tensor]]) -> None:
+    """Copy each tensor's values into its former memory, and point it there again."""
+    values = [tensor.detach().clone() for tensor, _ in pairs]  # two may have changed places
+    for (tensor, home), new in zip(pairs, values, strict=True):
+        if (new.shape, new.dtype) != (home.shape, home.dtype):
+            raise TrainingError(
+                f"A weight of {home.dtype} {list(home.shape)} was rebound to one of {new.dtype} "
+                f"{list(new.shape)}. Weights must keep their shapes and types while they train."
+            )
+        tensor.data = home.copy_(new)

@@ -1,33 +1,45 @@
 """Target networks."""
 
 import copy
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 
 class Target(nn.Module):
-    """A frozen copy of a network, which `follow` moves toward it."""
+    """A frozen copy of a network, always in eval mode, which `follow` moves toward it."""
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__()
         self.network = copy.deepcopy(source).requires_grad_(False)
-        self._pairs = [
-            (mine, theirs)
-            for mine, theirs in zip(_tensors(self.network), _tensors(source), strict=True)
-            if mine.is_floating_point()
+        self._pairs = list(zip(self.network.parameters(), source.parameters(), strict=True))
+        # By name, since a module may assign to its buffer.
+        self._buffers_by_name = [
+            (mine, theirs, name)
+            for mine, theirs in zip(self.network.modules(), source.modules(), strict=True)
+            for name, _ in mine.named_buffers(recurse=False)
         ]
+        self.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
 
     def forward(self, *args: Any) -> Any:
         return self.network(*args)
 
     def follow(self, tau: Tensor) -> None:
-        """A `tau` of 1 makes an exact copy."""
+        """Move the weights by the share `tau`. Buffers are no weights, and are copied."""
         with torch.no_grad():
             for mine, theirs in self._pairs:
-                mine.lerp_(theirs, tau)
+                mine.lerp_(theirs, tau) if mine.is_floating_point() else mine.copy_(theirs)
+            for own, source, name in self._buffers_by_name:
+                getattr(own, name).copy_(getattr(source, name))
 
 
-def _tensors(module: nn.Module) -> list[Tensor]:
-    return [*module.parameters(), *module.buffers()]
+def modules_outside_targets(module: nn.Module) -> Iterator[nn.Module]:
+    if not isinstance(module, Target):
+        yield module
+        for child in module.children():
+            yield from modules_outside_targets(child)

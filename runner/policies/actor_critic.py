@@ -11,6 +11,7 @@ from runner.nets.encoders import Obs
 from runner.nets.rate import Rate
 from runner.nets.target import Target
 from runner.policies.base import Batch, Losses
+from runner.policies.losses import check_rows
 from runner.policies.neural import NeuralPolicy
 from runner.settings import Count, Fraction, Scheduled, ScheduledFraction
 from runner.spaces import Space
@@ -64,6 +65,8 @@ class ActorCritic(NeuralPolicy):
     def fit_critics(self, batch: Batch, target: Tensor, penalty: Tensor | None = None) -> Losses:
         """The step lowers any `penalty` too, but the reported loss leaves it out."""
         error = self.q(self.critics, batch.obs, batch.action) - target
+        if error.shape != (self.num_critics, len(batch.reward)):
+            check_rows("The critics' target", target, batch.reward)
         loss = 0.5 * (batch.weight * error.square()).mean(1).sum()
         self.critic_optimizer.step(loss if penalty is None else loss + penalty)
         return {"critic": loss, "td_error": error.abs().mean(0)}

@@ -16,9 +16,15 @@ from runner.spaces.records import pack
 
 class Agent:
     def __init__(self, policy: Policy) -> None:
-        self._policy = policy.eval()
+        self._policy = policy
+        policy.eval()
+        self.reset()
         self.observation_space = policy.observation_space
         self.action_space = policy.action_space
+
+    def reset(self) -> None:
+        """Begin an episode. Only a policy that carries state from step to step needs it."""
+        self._state = torch.zeros(1, self._policy.state_size, dtype=torch.float32)
 
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """The env's action for one raw observation, without exploration.
@@ -38,7 +44,9 @@ class Agent:
         policy = self._policy
         with torch.no_grad():
             obs = policy.observe(Mirror(record, torch.device("cpu")).tensors)
-            action = policy.action_map(policy.act(obs, None).action)[0]
+            chosen, state = policy.act_from(self._state, obs, None)
+            action = policy.action_map(chosen)[0]
+        self._state = self._state if state is None else state
         if isinstance(self.action_space, spaces.Discrete):
             return int(action)
         return np.asarray(action.numpy(), self.action_space.dtype)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from runner.errors import UsageError
+
 
 def huber(error: Tensor, delta: float = 1.0) -> Tensor:
     """Half the square up to `delta`, and linear beyond it."""
@@ -25,3 +27,12 @@ def quantile_loss(quantiles: Tensor, fractions: Tensor, samples: Tensor, smooth:
     fractions = fractions.unsqueeze(-1)
     weight = torch.where(error < 0, 1 - fractions, fractions)
     return (weight * (huber(error) if smooth else error.abs())).sum((-2, -1)) / samples.shape[-1]
+
+
+def check_rows(name: str, values: Tensor, rows: Tensor) -> None:
+    """Refuse `values` unless it has one number for each of the `rows`, as it might broadcast."""
+    if values.shape != rows.shape:
+        raise UsageError(
+            f"{name} has the shape {list(values.shape)}, and must have one number for each of "
+            f"the batch's rows: {list(rows.shape)}."
+        )

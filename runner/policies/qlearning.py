@@ -14,6 +14,7 @@ from runner.nets.rate import Rate
 from runner.nets.target import Target
 from runner.noise import Noise
 from runner.policies.base import Act, Batch, Losses, Update
+from runner.policies.losses import check_rows
 from runner.policies.neural import NeuralPolicy
 from runner.settings import Count, Fraction, Positive, ScheduledFraction
 from runner.spaces import Space
@@ -104,6 +105,8 @@ class QLearning(NeuralPolicy):
     def update(self, batch: Batch, noise: Noise) -> Losses:
         with perturbed(self._noisy_layers, noise):
             row_losses, errors = self.loss(batch, noise)
+        if row_losses.dim() > 1:
+            check_rows("The loss", row_losses, batch.reward)
         loss = (batch.weight * row_losses).mean()
         self.optimizer.step(loss)
         return {"q": loss, "td_error": errors}

@@ -12,7 +12,8 @@ class MetricsLog:
     def __init__(self, path: Path, keep_bytes: int) -> None:
         """What follows `keep_bytes` was logged after the checkpoint, and will be logged again."""
         self._file = path.open("ab")
-        self._file.truncate(min(keep_bytes, path.stat().st_size))
+        self.was_cut = path.stat().st_size < keep_bytes
+        self._file.truncate(path.read_bytes().rfind(b"\n") + 1 if self.was_cut else keep_bytes)
         self._file.seek(0, os.SEEK_END)
 
     def write(self, step: int, values: Mapping[str, float]) -> None:

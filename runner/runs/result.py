@@ -25,6 +25,7 @@ class Result:
     resume_exact: bool = True
     mlflow_run_id: str | None = None
     error: str | None = None
+    inexact_reasons: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "path"}

@@ -1,5 +1,6 @@
 """A run folder as an MLflow run."""
 
+import hashlib
 import itertools
 import json
 import re
@@ -43,6 +44,7 @@ class MLflow(Tracker):
                 require(module, "onnx", "An MLflow model")
         self._run_id: str | None = None
         self._bytes_sent = 0
+        self._keys = _Keys()  # each process reads the points from the first, and so finds the same
         self._files_sent: dict[Path, int] = {}
 
     def resolved(self) -> dict[str, Any]:
@@ -95,7 +97,8 @@ class MLflow(Tracker):
     def _send_settings(self, client: Any, run: Any, record: Record) -> None:
         entities, run_id = store.import_mlflow().entities, run.info.run_id
         flat = flat_settings(record.settings())
-        settings = {_key(key): value[:_VALUE_LENGTH] for key, value in flat.items()}
+        keys = _Keys()
+        settings = {keys[key]: value[:_VALUE_LENGTH] for key, value in flat.items()}
         logged = run.data.params
         new = (entities.Param(key, value) for key, value in settings.items() if key not in logged)
         for batch in _batches(new, _PARAMS_PER_BATCH):
@@ -121,10 +124,10 @@ class MLflow(Tracker):
         newest = {metric.key: metric.step for metric in run.data._metric_objs}
         metric = store.import_mlflow().entities.Metric
         owed = (
-            metric(_key(name), value, int(point["time"] * 1000), point["step"])
+            metric(self._keys[name], value, int(point["time"] * 1000), point["step"])
             for point in read_points(record.folder.metrics_file, start, end)
             for name, value in metrics_in(point).items()
-            if point["step"] > newest.get(_key(name), -1)
+            if point["step"] > newest.get(self._keys[name], -1)
         )
         for batch in _batches(owed, _METRICS_PER_BATCH):
             client.log_batch(run.info.run_id, metrics=batch)
@@ -165,10 +168,22 @@ def _belongs_elsewhere(run: Any, record: Record) -> bool:
     return record.is_copy_of(RunFolder(Path(run.data.tags.get(store.FOLDER_TAG, ""))))
 
 
-def _key(name: str) -> str:
+class _Keys(dict[str, str]):
+    """MLflow's key for each name. Of two names that would share a key, the later gets a suffix."""
+
+    def __missing__(self, name: str) -> str:
+        key = _legal(name)
+        if key in self.values():
+            suffix = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
+            key = f"{key[: _KEY_LENGTH - 7]}-{suffix}"
+        self[name] = key
+        return key
+
+
+def _legal(name: str) -> str:
     """MLflow's keys double as relative paths, and allow few characters."""
     parts = (re.sub(r"[^\w\-. ]|^\.+|^$", "_", part) for part in name.split("/"))
-    return "/".join(parts)[:_KEY_LENGTH]
+    return re.sub(r"/$", "_", "/".join(parts)[:_KEY_LENGTH])
 
 
 def _batches(items: Iterator[Any], size: int) -> Iterator[list[Any]]:

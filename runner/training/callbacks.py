@@ -1,7 +1,8 @@
 """Users' hooks into a run."""
 
 import difflib
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, ItemsView, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ from typing import Any
 from runner.collect.steps import Step
 from runner.data.buffer import Buffer
 from runner.errors import UsageError
+from runner.ownership import names_in, users_classes
 from runner.policies.base import Policy
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -46,7 +50,7 @@ class Callback:
         """After a test that beat all before it."""
 
     def on_checkpoint(self, run: Run, path: Path) -> None:
-        """After the file is written, so what this hook changes goes into the next one."""
+        """After the file is written. A resume from an epoch's checkpoint calls it again."""
 
     def should_stop(self, run: Run) -> bool:
         """After each collect and its updates, and after each test. True finishes the run."""
@@ -66,11 +70,20 @@ class Callbacks:
 
     def __init__(self, callbacks: Mapping[str, Any]) -> None:
         self._callbacks = callbacks
+        self.after_hooks: Callable[[], None] = lambda: None
         for name, callback in callbacks.items():
             _check(name, callback)
 
     def __getitem__(self, hook: str) -> list[Callable[..., Any]]:
         return [getattr(c, hook) for c in self._callbacks.values() if _defines(c, hook)]
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._callbacks.items()
+
+    def call(self, hook: str, *arguments: Any) -> None:
+        for method in self[hook]:
+            method(*arguments)
+        self.after_hooks()
 
     def on_step(self) -> Callable[[Step], None] | None:
         hooks = self["on_step"]
@@ -78,6 +91,7 @@ class Callbacks:
         def call_all(step: Step) -> None:
             for hook in hooks:
                 hook(step)
+            self.after_hooks()
 
         return call_all if hooks else None
 
@@ -86,19 +100,38 @@ class Callbacks:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in state.keys() & self._callbacks.keys():
-            self._callbacks[name].load_state_dict(state[name])
+            if _defines(self._callbacks[name], "load_state_dict"):
+                self._callbacks[name].load_state_dict(state[name])
 
 
 def _defines(callback: Any, hook: str) -> bool:
-    inherited = getattr(Callback, hook)
-    return getattr(type(callback), hook, inherited) is not inherited
+    method = getattr(callback, hook, None)
+    return callable(method) and getattr(method, "__func__", method) is not getattr(Callback, hook)
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "")
 
 
 def _check(name: str, callback: Any) -> None:
-    for method in dir(type(callback)):
-        near = difflib.get_close_matches(method, _HOOKS, n=1, cutoff=0.85)
-        if near and not _defines(callback, near[0]) and method not in _HOOKS:
-            raise UsageError(f"callbacks.{name} has no hook {method}. Did you mean {near[0]}?")
+    members = {key: value for kind in users_classes(callback) for key, value in vars(kind).items()}
+    codes = {key: value.__code__ for key, value in members.items() if hasattr(value, "__code__")}
+    # A method that another one calls is a helper, whatever its name.
+    called = {used for key, code in codes.items() for used in names_in(code) - {key}}
+    hooks = {_plain(hook): hook for hook in _HOOKS}
+    for method in sorted(members.keys() - called - set(_HOOKS)):
+        if method.startswith("__") or not callable(getattr(callback, method, None)):
+            continue
+        near = difflib.get_close_matches(_plain(method), hooks, n=1, cutoff=0.8)
+        if near and not (method.startswith("_") and _defines(callback, hooks[near[0]])):
+            raise UsageError(
+                f"callbacks.{name} has no hook {method}. Did you mean {hooks[near[0]]}?"
+            )
+        if method.startswith(("on_", "before_", "after_", "should_")):
+            log.warning(
+                f"callbacks.{name}.{method} is no hook, so the runner never calls it. "
+                f"The hooks are: {', '.join(_HOOKS)}."
+            )
     if not any(_defines(callback, hook) for hook in _HOOKS):
         raise UsageError(f"callbacks.{name} defines none of the hooks: {', '.join(_HOOKS)}.")
     if _defines(callback, "state_dict") != _defines(callback, "load_state_dict"):

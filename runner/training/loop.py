@@ -1,14 +1,13 @@
 """The one loop: train, log, test, save, and stop."""
 
 import contextlib
-import copy
 import errno
 import itertools
-import logging
 import math
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from runner.collect.steps import Summary
@@ -21,44 +20,46 @@ from runner.runs.metrics import MetricsLog
 from runner.runs.result import Result, Status
 from runner.spaces.description import describe
 from runner.tracking.uris import without_password
+from runner.training.best import adopt_best, keep_best, mend_best
 from runner.training.callbacks import Run
+from runner.training.exactness import Surroundings
 from runner.training.interrupts import Interrupts
+from runner.training.policy_watch import PolicyWatch, WatchedRun
+from runner.training.progress import Progress
+from runner.training.speed import arithmetic
 from runner.training.tester import Tester, metrics_of
 from runner.training.trainer import Trainer
 
-log = logging.getLogger(__name__)
-
-
-@dataclass
-class Progress:
-    """The loop's own state. What is due follows from it, so a resume needs no special case."""
-
-    logged_step: int = 0
-    tested_step: int | None = None
-    stopped: bool = False  # by a callback
-    best_step: int | None = None
-    best_return: float | None = None
-    train_return: float | None = None
-    test_returns: list[float] = field(default_factory=list)
-    test_lengths: list[int] = field(default_factory=list)
-    train_seconds: float = 0.0
-    resume_exact: bool = True
-    metrics_bytes: int = 0
+_OBSERVATION_BYTES = 1 << 18  # saved with an agent, for its export to be checked on
 
 
 class Loop:
+    """`settings` and `modules` are those of `Surroundings`."""
+
     def __init__(
-        self, trainer: Trainer, tester: Tester | None, folder: RunFolder, arithmetic: dict[str, str]
+        self,
+        trainer: Trainer,
+        tester: Tester | None,
+        folder: RunFolder,
+        settings: dict[str, Any],
+        modules: Iterable[str],
     ) -> None:
-        self.trainer, self.folder = trainer, folder
+        self.trainer, self.folder, self._tester = trainer, folder, tester
         self.progress = Progress()
         self.after_epoch: Callable[[], None] = lambda: None
         self.on_report: Callable[[], None] = lambda: None
-        self._tester, self.arithmetic = tester, arithmetic
         self._callbacks = trainer.parts.callbacks
         self.checkpoints = Checkpoints(folder)
         self._interrupts = Interrupts()
-        self._run = Run(folder.path, trainer.policy, trainer.parts.buffer)
+        self._watch = PolicyWatch(trainer)
+        self._run = WatchedRun(self._watch, folder.path, trainer.policy, trainer.parts.buffer)
+        self.surroundings = Surroundings(trainer, tester, self._run, settings, modules)
+        self._hooks_due = False  # those of the checkpoint that was loaded
+        self._resumed: tuple[list[str], dict[str, str]] | None = None
+
+    @property
+    def arithmetic(self) -> dict[str, str]:
+        return arithmetic(self.trainer.parts.engine)
 
     def train(self) -> None:
         """However it ends, result.json says so: signals wait until that is written too."""
@@ -69,9 +70,10 @@ class Loop:
         self._metrics = MetricsLog(self.folder.metrics_file, self.progress.metrics_bytes)
         try:
             self.checkpoints.set_aside_after(self.trainer.step)
-            self._mend_best()
+            self._judge_resume()
             self._report("running")
             self._train_to_the_end()
+            self._finish()
         except KeyboardInterrupt:
             self._report("interrupted")
             raise
@@ -83,6 +85,10 @@ class Loop:
                     f"The disk is full. The last checkpoint is intact: free some space, and "
                     f"continue with resume={self.folder.path}."
                 ) from error
+            if isinstance(error, SystemExit) and not error.code:
+                raise TrainingError(
+                    "The run's own code called sys.exit() before its end."
+                ) from error
             raise
         else:
             self._report("finished")
@@ -92,23 +98,31 @@ class Loop:
 
     def _train_to_the_end(self) -> None:
         trainer, progress = self.trainer, self.progress
+        if self._hooks_due:
+            self._callbacks.call("on_checkpoint", self._view(), self.checkpoints.files()[-1])
         while True:
             signalled = self._agree()
             over = self._is_over()
             tested = progress.tested_step
             epoch_due = tested is None or trainer.step >= _next(tested, trainer.step_per_epoch)
+            is_early = not epoch_due
             epoch_due |= over and tested != trainer.step
             if trainer.step >= _next(progress.logged_step, trainer.step_per_log) or epoch_due:
                 self._log()
             if epoch_due and not signalled:
-                self._end_epoch()
+                self._end_epoch(is_early=is_early)
             elif over and not epoch_due:
                 return
             elif signalled:
-                self._save()
+                self._save(ends_epoch=False)
                 raise Interrupted(signalled)
             else:
                 self._train_for_a_while()
+
+    def _finish(self) -> None:
+        adopt_best(self.checkpoints, self.progress)
+        if self._log_for_callbacks():  # the last on_checkpoint has logged
+            self._write_checkpoint(hooks_due=False)
 
     def _agree(self) -> int:
         """A signal or a callback's stop on one rank holds for all. Returns the signal's number."""
@@ -132,8 +146,10 @@ class Loop:
         began = time.perf_counter()
         alone = ranks.size() == 1
         while trainer.step < until:
-            for hook in before:
-                hook(self._view())
+            if before:
+                for hook in before:
+                    hook(self._view())
+                self._callbacks.after_hooks()
             trainer.advance()
             if stoppers:
                 self._ask_to_stop(stoppers)
@@ -144,6 +160,7 @@ class Loop:
     def _ask_to_stop(self, stoppers: list[Callable[[Run], bool]]) -> None:
         for hook in stoppers:
             self.progress.stopped |= bool(hook(self._view()))
+        self._callbacks.after_hooks()
 
     def _view(self) -> Run:
         run, trainer = self._run, self.trainer
@@ -163,25 +180,35 @@ class Loop:
         progress.train_return = metrics.get("train/return", progress.train_return)
         metrics["train/seconds"] = progress.train_seconds
         self._metrics.write(step, metrics | self._run._logged)
+        progress.logged_names = list(self._run._logged)
         self._run._logged.clear()
 
-    def _end_epoch(self) -> None:
+    def _log_for_callbacks(self) -> bool:
+        """Write what they have logged since. A name that this step has already must wait."""
+        logged, names = self._run._logged, self.progress.logged_names
+        new = {name: logged.pop(name) for name in list(logged) if name not in names}
+        if new and ranks.rank() == 0:
+            self._metrics.write(self.trainer.step, new)
+        names += new
+        return bool(new) and ranks.size() == 1
+
+    def _end_epoch(self, *, is_early: bool) -> None:
         trainer, progress = self.trainer, self.progress
         self._check_weights()
         if not trainer.episode_per_test:
             progress.best_step = trainer.step  # with nothing to judge by, the newest is the best
         else:
-            before = copy.deepcopy(self._callbacks.state_dict())
-            for hook in self._callbacks["before_test"]:
-                hook(self._view())
+            if progress.announced_step != trainer.step:
+                progress.announced_step = trainer.step
+                self._callbacks.call("before_test", self._view())
             test = ranks.gather(self._test())[0]
             if test is None:
-                self._callbacks.load_state_dict(before)  # the resumed run tests again
-                return
+                return  # the resumed run tests again
             self._take_in(test)
             self._ask_to_stop(self._callbacks["should_stop"])
-        progress.tested_step = trainer.step
-        self._save()
+            self._log_for_callbacks()
+        progress.tested_step, progress.ended_early = trainer.step, is_early
+        self._save(ends_epoch=True)
         self.after_epoch()
 
     def _test(self) -> Summary | None:
@@ -189,7 +216,9 @@ class Loop:
         episodes, seed = self.trainer.episode_per_test, self.trainer.parts.seed
         with contextlib.suppress(Interrupted):
             if self._tester is not None:
-                return self._tester.test(episodes, seed, self._interrupts.check)
+                summary = self._tester.test(episodes, seed, self._interrupts.check)
+                self._tester.note_state()
+                return summary
         return None
 
     def _take_in(self, test: Summary) -> None:
@@ -198,8 +227,7 @@ class Loop:
         progress.test_returns, progress.test_lengths = test.returns, test.lengths
         if progress.best_return is None or metrics["test/return"] > progress.best_return:
             progress.best_return, progress.best_step = metrics["test/return"], self.trainer.step
-            for hook in self._callbacks["on_best"]:
-                hook(self._view(), progress.best_return)
+            self._callbacks.call("on_best", self._view(), progress.best_return)
 
     def _check_weights(self) -> None:
         for name, weights in self.trainer.policy.named_parameters():
@@ -213,41 +241,40 @@ class Loop:
                     "all its gradients through its optimizers."
                 )
 
-    def _save(self) -> None:
-        trainer = self.trainer
+    def _save(self, *, ends_epoch: bool) -> None:
+        """A checkpoint that a signal asks for is an extra one, so what its hooks do is not kept."""
+        self._watch.homes.settle()
         self._check_weights()
-        trainer.parts.engine.check_current(trainer.policy)
-        state = self._state_dict()
+        self.trainer.parts.engine.verify()
+        path = self._write_checkpoint(hooks_due=ends_epoch)
+        if self.progress.best_step == self.trainer.step:
+            keep_best(self.checkpoints, self.progress, self._agent)
+        self._report("running")
+        self._callbacks.call("on_checkpoint", self._view(), path)
+
+    def _write_checkpoint(self, *, hooks_due: bool) -> Path:
+        trainer, state = self.trainer, self._state_dict()
+        state["hooks_due"] = hooks_due
         state["progress"]["metrics_bytes"] = size = self._metrics.sync()
         path = self.checkpoints.save(trainer.step, state, trainer.keep_checkpoints)
         self.progress.metrics_bytes = size
-        if self.progress.best_step == trainer.step:
-            self._mend_best()
-        self._report("running")
-        for hook in self._callbacks["on_checkpoint"]:
-            hook(self._view(), path)
-
-    def _mend_best(self) -> None:
-        """The best file follows its checkpoint, so a kill between the two loses nothing."""
-        progress, step = self.progress, self.trainer.step
-        saved = self.checkpoints.best()
-        if saved and saved[0] >= step:
-            progress.best_step, progress.best_return = saved
-        elif progress.best_step == step:
-            self.checkpoints.save_best(step, progress.best_return, self._agent())
+        return path
 
     def _agent(self) -> dict[str, Any]:
-        policy = self.trainer.policy
+        policy, tester = self.trainer.policy, self._tester
+        seen = tester.observations if tester else self.trainer.observations()
         return {
             "weights": policy.state_dict(),
             "observation_space": describe(policy.observation_space),
             "action_space": describe(policy.action_space),
+            "observations": seen[:: 1 + seen.nbytes // _OBSERVATION_BYTES],
+            "state": self.surroundings.policy.state_dict(),
         }
 
     def _report(self, status: Status, error: str | None = None) -> None:
         trainer, progress = self.trainer, self.progress
         counts = {n: getattr(trainer, n) for n in ("env_steps", "gradient_steps", "episodes")}
-        outcome = {"status": status, "engine": self.arithmetic["engine"], "error": error}
+        outcome = {"status": status, "engine": trainer.parts.engine.mode, "error": error}
         result = Result.from_json(self.folder.path, asdict(progress) | counts | outcome)
         self.folder.write_result(result, progress.metrics_bytes)
         self.on_report()
@@ -262,6 +289,7 @@ class Loop:
             "progress": asdict(self.progress),
             "global_streams": GlobalStreams.state_dict(),
             "arithmetic": self.arithmetic,
+            "surroundings": self.surroundings.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -270,23 +298,34 @@ class Loop:
         self._callbacks.load_state_dict(state["callbacks"])
         self._run._logged = state["logged"]
         self.progress = Progress(**state["progress"])
+        reasons = self.surroundings.load_state_dict(state, ended_early=self.progress.ended_early)
         GlobalStreams.load_state_dict(state["global_streams"])  # last: restoring an env may draw
-        if self._is_over():
+        self._resumed = reasons + self.trainer.doubts, state["arithmetic"]
+        is_done = self._is_over() and self.folder.report()["status"] == "finished"
+        self._hooks_due = state.get("hooks_due", False) and not is_done
+
+    def _judge_resume(self) -> None:
+        """Mend what can be mended, and say in which ways the run is not the one that was saved."""
+        if self._resumed is None:
             return
-        doubts = [
-            f"the {name} was {old}, and is now {self.arithmetic[name]}"
-            for name, old in state["arithmetic"].items()
-            if self.arithmetic.get(name, old) != old
+        (reasons, before), now = self._resumed, self.arithmetic
+        reasons += [
+            f"the {name} was {old}, and is now {now[name]}"
+            for name, old in before.items()
+            if now.get(name, old) != old
         ]
-        doubts += self.trainer.doubts
         if lost := self.trainer.lost_envs:
-            doubts.append(
+            reasons.append(
                 f"env {', '.join(map(str, lost))} could not be restored, so any open episode was "
                 "closed as truncated (an env with state_dict and load_state_dict can be)"
             )
-        if doubts := list(dict.fromkeys(itertools.chain(*ranks.gather(doubts)))):
-            self.progress.resume_exact = False
-            log.warning("This resume is not exact: %s.", "; ".join(doubts))
+        if self._is_over() and self.progress.tested_step == self.trainer.step:
+            reasons.clear()  # nothing is left to go otherwise
+        if self._metrics.was_cut:
+            reasons.append("metrics.jsonl was cut off, so the curves have a gap")
+            self.progress.metrics_bytes = self._metrics.sync()
+        self.progress.doubt(itertools.chain(*ranks.gather(reasons)))
+        mend_best(self.checkpoints, self.progress, self.trainer.step)
 
 
 def _next(step: int, period: int) -> int:

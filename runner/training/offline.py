@@ -19,6 +19,7 @@ from runner.training.trainer import Parts, Trainer
 log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 1 << 24
+_SOME_ROWS = 32
 
 
 class OfflineTrainer(Trainer):
@@ -76,6 +77,11 @@ class OfflineTrainer(Trainer):
 
     def planned_calls(self) -> tuple[int, int]:
         return 0, self.total_steps
+
+    def observations(self) -> Array:
+        assert self.parts.buffer is not None
+        rows = self._training_rows
+        return self.parts.buffer.get(rows[:: 1 + len(rows) // _SOME_ROWS])["obs"]
 
     def drain_metrics(self) -> dict[str, float]:
         metrics = super().drain_metrics()

@@ -12,6 +12,7 @@ from runner.engine import ranks
 from runner.envs.episode import Episode
 from runner.noise import Noise
 from runner.settings import Count
+from runner.spaces import Array
 from runner.spaces.masks import MASK, choice_count, has_mask
 from runner.streams import Stream, spawn_seed
 from runner.training.trainer import Parts, Trainer
@@ -57,7 +58,14 @@ class OnlineTrainer(Trainer):
             self.episodes += len(summary.episodes)
             self._unlogged += summary.episodes
 
+    def observations(self) -> Array:
+        return self.collector.observations()
+
+    def has_cut_a_collect(self) -> bool:
+        return not self.episode_per_collect and self.env_steps % self.step_per_collect > 0
+
     def drain_metrics(self) -> dict[str, float]:
+        self.collector.bounds.look()
         metrics = super().drain_metrics()
         episodes = [episode for part in ranks.gather(self._unlogged) for episode in part]
         self.episodes += len(episodes) - len(self._unlogged)
@@ -85,6 +93,7 @@ class OnlineTrainer(Trainer):
         self.exploration.load_state_dict(state["exploration"])
         self.actor.load_state_dict(state["actor"])
         self.lost_envs = self.collector.load_state_dict(state["collector"])
+        self.doubts += self.envs.inexact_reasons
         if not self.envs.repeatable:
             self.doubts.append("this collector takes the envs' steps in whatever order they come")
         self._unlogged = [Episode(*episode) for episode in state["unlogged"]]

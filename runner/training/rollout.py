@@ -8,6 +8,7 @@ import torch
 
 from runner.engine.graphs import Engine
 from runner.engine.mirror import Mirror
+from runner.ownership import users_classes
 from runner.policies.base import Update
 from runner.policies.on_policy import Minibatch, OnPolicy
 from runner.spaces import Array
@@ -17,6 +18,7 @@ from runner.training.trainer import Trainer
 _ESTIMATES = np.dtype([(name, np.float32) for name in Minibatch._fields[2:]])
 _ASSESSED = np.dtype([(name, np.float32) for name in ("log_prob", "value", "next_value")])
 _ASSESS_ROWS = 256
+_CONTROL = ("learn", "learn_pass", "step_actor")
 
 
 class _Stage:
@@ -72,6 +74,9 @@ class GraphRollout:
             n: _Stage(trainer, engine, row_type, n) for n in sorted(filter(None, sizes))
         }
         self._stage: _Stage | None = None
+        # The user's own control flow may change an attribute between two updates.
+        steers = any(name in vars(kind) for kind in users_classes(policy) for name in _CONTROL)
+        self._notice_changes = engine.notice_changes if steers else lambda: None
         if type(policy).assess is not OnPolicy.assess:
             chunk = min(usual_rows or _ASSESS_ROWS, _ASSESS_ROWS)
             self._chunk = Mirror(np.zeros(chunk, row_type), engine.device)
@@ -81,6 +86,7 @@ class GraphRollout:
     def learn_from(self, rows: Array) -> None:
         self.rows, self.estimates = rows, np.zeros(len(rows), _ESTIMATES)
         self._policy.learn(self)
+        self._notice_changes()
 
     def _assess_chunk(self) -> None:
         policy, rows = self._policy, self._chunk.tensors
@@ -91,6 +97,7 @@ class GraphRollout:
                 out.copy_(result)
 
     def assess(self) -> Array:
+        self._notice_changes()
         chunk, assessed = as_bytes(self._chunk.array), np.zeros(len(self.rows), _ASSESSED)
         for start in range(0, len(self.rows), len(chunk)):
             rows = as_bytes(self.rows)[start : start + len(chunk)]
@@ -122,6 +129,7 @@ class GraphRollout:
     def run(self, update: Update) -> None:
         assert self._stage is not None, "run needs a minibatch"
         graph, tally = self._stage.graphs[update]
+        self._notice_changes()
         graph.run()
         tally.count += 1
 

@@ -2,15 +2,19 @@
 
 import logging
 import platform
+from collections.abc import Callable
 from typing import Literal
 
+import gymnasium
+import numpy as np
 import torch
-from torch import nn
 
 from runner.cores import core_ids
+from runner.engine import ranks
 from runner.engine.cache import toolchain
-from runner.engine.graphs import COMPILE_ERRORS
+from runner.engine.graphs import COMPILE_ERRORS, Engine
 from runner.errors import UsageError
+from runner.training.gpu import convolves, work_of
 from runner.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -20,42 +24,50 @@ Mode = Literal["auto", "eager", "compiled"]
 _SAVED_PER_ACT, _SAVED_PER_UPDATE, _COST = 50e-6, 1e-3, 4.0
 _WORK_PER_THREAD = 2**28  # parameters times rows
 _MOST_THREADS = 8
+_EAGER = "Running eagerly, which is slower: %s."
 
 
 def choose_threads(trainer: Trainer) -> int:
     """On small networks, threads spend more time waiting for each other than they save."""
     if trainer.parts.engine.device.type != "cpu":
         return 1
-    policy = trainer.policy
-    work = trainer.batch_rows * sum(p.numel() for p in policy.parameters() if p.requires_grad)
-    convolves = any(isinstance(module, nn.Conv2d) for module in policy.modules())
-    wanted = _MOST_THREADS if convolves else 1 + work // _WORK_PER_THREAD
+    work = work_of(trainer.policy, trainer.batch_rows)
+    wanted = _MOST_THREADS if convolves(trainer.policy) else 1 + work // _WORK_PER_THREAD
     return min(wanted, _MOST_THREADS, len(core_ids()))
 
 
-def start_engine(trainer: Trainer, mode: Mode) -> Literal["eager", "compiled"]:
+def start_engine(trainer: Trainer, mode: Mode, on_fallback: Callable[[], None]) -> None:
+    """Under `auto`, a graph may yet fail on its first real batch. `on_fallback` is then called."""
+
+    def fall_back(reason: str) -> None:
+        log.warning(_EAGER, reason)
+        on_fallback()
+
     acts, updates = trainer.planned_calls()
     gains = acts * _SAVED_PER_ACT + updates * _SAVED_PER_UPDATE > _COST
     if mode == "eager" or (mode == "auto" and not gains):
-        return "eager"
+        return
+    engine = trainer.parts.engine
     try:
-        trainer.parts.engine.compile(trainer.policy)
+        engine.compile(trainer.policy)
     except COMPILE_ERRORS as error:
         if mode == "compiled":
             raise UsageError(f"engine.mode=compiled: {error}. Use engine.mode=eager.") from error
-        log.warning("Running eagerly, which is slower: %s.", error)
-        return "eager"
-    return "compiled"
+        log.warning(_EAGER, error)
+    if mode == "auto" and ranks.size() == 1:  # ranks must all round alike
+        engine.on_fallback = fall_back
 
 
-def arithmetic(engine: str, device: torch.device) -> dict[str, str]:
+def arithmetic(engine: Engine) -> dict[str, str]:
     """All that decides how numbers are rounded. A resume is exact only if none has changed."""
-    on_gpu = device.type == "cuda"
+    on_gpu = engine.device.type == "cuda"
     cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     return {
-        "engine": engine,
-        "device": torch.cuda.get_device_name(device) if on_gpu else cpu,
+        "engine": engine.mode,
+        "device": torch.cuda.get_device_name(engine.device) if on_gpu else cpu,
         "thread count": str(torch.get_num_threads()),
         "torch version": str(torch.__version__),
-        "compiler": toolchain() if engine == "compiled" and not on_gpu else "none",
+        "numpy version": np.__version__,
+        "gymnasium version": gymnasium.__version__,
+        "compiler": toolchain() if engine.compiled and not on_gpu else "none",
     }

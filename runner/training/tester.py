@@ -3,6 +3,9 @@
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from runner.collect.actors import PolicyActor
 from runner.collect.collector import Collector
@@ -17,25 +20,36 @@ from runner.streams import Stream, spawn_seed
 log = logging.getLogger(__name__)
 
 _ENDLESS = 100_000  # steps, where the env has no limit of its own
+_SOME_OBSERVATIONS = 32  # at least, and fewer than twice as many
 _FIRST_NOTICE, _LATER_NOTICES = 10.0, 30.0  # seconds
 
 
 class Tester:
     """Every test with one seed starts from the same states, so that checkpoints compare fairly."""
 
-    def __init__(self, policy: Policy, envs: Pool, engine: Engine, max_steps: int | None) -> None:
-        self._envs = envs
+    def __init__(
+        self,
+        policy: Policy,
+        envs: Pool,
+        engine: Engine,
+        max_steps: int | None,
+        *,
+        watches_bounds: bool = True,
+    ) -> None:
+        self.envs, self._watches_bounds = envs, watches_bounds
         self._actor = PolicyActor(policy, envs.num_envs, engine, None)
         self._max_steps = max_steps or (None if envs.time_limits else _ENDLESS)
         self._has_warned = False
         self._alone = False  # only the first env is used
         self._used = False  # the envs are those of the last test
+        self._left: dict[str, Any] | None = None
+        self.observations = envs.rows["obs"][:0].copy()  # spread over the last test
 
     def test(self, episodes: int, seed: int, poll: Callable[[], None] = lambda: None) -> Summary:
         """`poll` is called at each step, and may raise to abandon the test."""
         summary = self._run(episodes, seed, poll)
         ran_out = len(summary.episodes) < episodes
-        if ran_out and self._envs.num_envs > 1 and not (self._envs.sharded or self._alone):
+        if ran_out and self.envs.num_envs > 1 and not (self.envs.sharded or self._alone):
             self._alone = True
             log.warning(
                 "The test envs run out of episodes, and each has walked all of them. Tests now use "
@@ -56,13 +70,40 @@ class Tester:
             )
         return summary
 
+    def note_state(self) -> None:
+        """Note what a finished test has left in the envs. One that is abandoned must not count."""
+        self._left = {
+            "envs": self.envs.state_dict(),
+            "flags": (self._has_warned, self._alone, self._used),
+            "observations": self.observations,
+        }
+
+    def state_dict(self) -> dict[str, Any] | None:
+        return self._left
+
+    def load_state_dict(self, state: dict[str, Any]) -> list[str]:
+        """Return, in words, what could not be restored."""
+        self._left, self.observations = state, state["observations"]
+        self._has_warned, self._alone, self._used = state["flags"]
+        if state["envs"].get("count", self.envs.num_envs) != self.envs.num_envs:
+            return ["the number of test envs has changed"]
+        self.envs.load_state_dict(state["envs"])
+        return [f"in tests, {reason}" for reason in self.envs.inexact_reasons]
+
     def _run(self, episodes: int, seed: int, poll: Callable[[], None]) -> Summary:
-        seeds = [spawn_seed(seed, Stream.TEST_ENVS, n) for n in range(self._envs.num_envs)]
+        seeds = [spawn_seed(seed, Stream.TEST_ENVS, n) for n in range(self.envs.num_envs)]
         finished, notice_at = 0, time.monotonic() + _FIRST_NOTICE
 
+        seen, turns, stride = [], 0, 1
+
         def watch(step: Step) -> None:
-            nonlocal finished, notice_at
+            nonlocal finished, notice_at, turns, stride
             poll()
+            if turns % stride == 0:
+                seen.append(step.rows["obs"][[turns % len(step.rows)]])
+                if len(seen) == 2 * _SOME_OBSERVATIONS:
+                    seen[:], stride = seen[::2], 2 * stride
+            turns += 1
             finished += len(step.episodes)
             if time.monotonic() > notice_at:
                 notice_at = time.monotonic() + _LATER_NOTICES
@@ -71,14 +112,19 @@ class Tester:
                     "trainer.episode_per_test and trainer.test_max_steps shorten a test."
                 )
 
-        collector = Collector(self._envs, self._actor, on_step=watch)
-        collector.retired = list(range(1, self._envs.num_envs)) if self._alone else []
+        collector = Collector(self.envs, self._actor, on_step=watch)
+        collector.bounds.is_on = self._watches_bounds
+        collector.retired = list(range(1, self.envs.num_envs)) if self._alone else []
         try:
             with GlobalStreams.forked(spawn_seed(seed, Stream.TEST_GLOBAL)):
-                self._envs.restart(seeds, self._max_steps)  # which may make an env anew
-                return collector.collect(episodes=episodes)
+                self.envs.restart(seeds, self._max_steps)  # which may make an env anew
+                summary = collector.collect(episodes=episodes)
         except TrainingError as error:
             raise TrainingError(f"In a test: {error}") from error
+        collector.bounds.look()
+        self._watches_bounds = collector.bounds.is_on
+        self.observations = np.concatenate(seen) if seen else self.observations
+        return summary
 
 
 def metrics_of(test: Summary) -> dict[str, float]:

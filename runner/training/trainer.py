@@ -1,6 +1,7 @@
 """What the three trainers share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from runner.nets.rate import Rate
 from runner.noise import Noise
 from runner.policies.base import Policy
 from runner.settings import Count, CountOrZero, Number
+from runner.spaces import Array
 from runner.streams import Stream, spawn_seed
 from runner.training.callbacks import Callbacks
 from runner.training.updates import Updates
@@ -30,6 +32,7 @@ class Parts:
     callbacks: Callbacks
     envs: Pool | None = None
     buffer: Buffer | None = None  # for the offline trainer, the dataset
+    nondeterministic: Collection[str] = ()  # the GPU's operations that have turned out to be so
 
 
 class Trainer(ABC):
@@ -62,11 +65,12 @@ class Trainer(ABC):
         self.rng = np.random.default_rng(spawn_seed(parts.seed, Stream.SAMPLING))
         noise = Noise(spawn_seed(parts.seed, Stream.UPDATES), device)
         self.updates = Updates(self.policy, noise, device)
-        self._moving_rates = {
+        self.moving_rates = {
             name: module
             for name, module in self.policy.named_modules()
             if isinstance(module, Rate) and not module.schedule.constant
         }
+        self.scheduled: dict[str, float] = {}  # the value that each was last given
 
     @property
     def step(self) -> int:
@@ -81,13 +85,22 @@ class Trainer(ABC):
     def planned_calls(self) -> tuple[int, int]:
         """About how often the whole run will act, and update."""
 
+    @abstractmethod
+    def observations(self) -> Array:
+        """Return some real observations, as records."""
+
+    def has_cut_a_collect(self) -> bool:
+        """Return whether the last collect was made shorter, to fit the budget."""
+        return False
+
     def follow_schedules(self) -> None:
-        for rate in self._moving_rates.values():
-            rate.value.fill_(rate.schedule(self.step, self.total_steps))
+        for name, rate in self.moving_rates.items():
+            self.scheduled[name] = value = rate.schedule(self.step, self.total_steps)
+            rate.value.fill_(value)
 
     def drain_metrics(self) -> dict[str, float]:
         """What has happened since the last call."""
-        rates = self._moving_rates.items()
+        rates = self.moving_rates.items()
         now = {f"rate/{name}": rate.schedule(self.step, self.total_steps) for name, rate in rates}
         return self.updates.drain() | now
 

@@ -1,14 +1,20 @@
 """A policy's updates as functions over fixed tensors, and the losses that they report."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from runner.engine import ranks
+from runner.engine.inspection import dry_run
+from runner.errors import UsageError
+from runner.nets.target import modules_outside_targets
 from runner.noise import Noise
+from runner.ownership import users_classes
 from runner.policies.base import Policy, Update
+from runner.training.broadcasts import RowsAgainstRows
 
 _MOST_LOSSES = 32
 
@@ -37,16 +43,23 @@ class Tally:
 
 class Updates:
     def __init__(self, policy: Policy, noise: Noise, device: torch.device) -> None:
-        self._noise = noise
+        self._policy, self._noise, self._device = policy, noise, device
         self.tallies = {update: Tally(device) for update, _ in policy.updates()}
-        # Module.train() would cost as much as a small update.
-        self._modes = [vars(module) for module in policy.modules()]
+        self._unchecked = set(self.tallies) if any(users_classes(policy)) else set()
+        # Module.train() costs as much as a small update, so it is called only where it may do
+        # more than set these flags.
+        modules = list(modules_outside_targets(policy))
+        self._modes = [vars(module) for module in modules]
+        self.calls_train = any(type(module).train is not nn.Module.train for module in modules)
 
     def bind(
         self, update: Update, batch: Callable[[], Any], errors: Tensor | None = None
     ) -> Callable[[], None]:
         """The update as a function for the engine. It leaves any `td_error` in `errors`."""
         tally = self.tallies[update]
+        if update in self._unchecked:
+            self._unchecked.remove(update)
+            self._check_shapes(update, batch)
 
         def function() -> None:
             self._set_training(True)
@@ -62,7 +75,22 @@ class Updates:
 
         return function
 
+    def _check_shapes(self, update: Update, batch: Callable[[], Any]) -> None:
+        """Try a user's update on a blank batch. Any other fault shows when it runs in earnest."""
+        with dry_run(self._policy), warnings.catch_warnings(action="ignore"):
+            try:
+                self._set_training(True)
+                with RowsAgainstRows(blank := batch(), update.__qualname__):
+                    update(blank, Noise(0, self._device))
+            except UsageError:
+                raise
+            except Exception:
+                return
+
     def _set_training(self, training: bool) -> None:
+        if self.calls_train:
+            self._policy.train(training)
+            return
         for attributes in self._modes:
             attributes["training"] = training
 

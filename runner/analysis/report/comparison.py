@@ -7,10 +7,10 @@ import numpy as np
 
 from runner.analysis import statistics
 from runner.analysis.report.curves import MOST_SHOWN
-from runner.analysis.report.study import Study, count
+from runner.analysis.report.study import Group, Study, count
 from runner.spaces import Array
 
-THRESHOLDS = np.linspace(0, 1, 101)
+_THRESHOLDS = 101
 _MOST_PAIRED = 6  # methods, which make 15 pairs
 
 
@@ -21,21 +21,36 @@ class Comparison:
         tasks = [task for task in study.tasks if any(group.tests for group in task.groups)]
         self.scales: dict[str, tuple[float, float]] = {}
         self.notes: list[str] = []
-        scores = defaultdict[str, list[Array]](list)
+        results = defaultdict[str, list[Group]](list)
         for task in tasks if len(tasks) > 1 else ():
-            # All tests, the untrained agent's too: the final ones alone may differ by mere noise.
-            tests = np.concatenate([each for group in task.groups for each in group.tests])
-            low, high = self.scales[task.name] = float(tests.min()), float(tests.max())
             for group in task.groups:
-                if group.tests:
-                    scores[group.label].append((group.final_returns - low) / (high - low or 1))
-        complete = {label: each for label, each in scores.items() if len(each) == len(tasks)}
-        self._explain(sorted(scores.keys() - complete.keys()), complete)
+                results[group.method] += [group] * bool(group.tests)
+        whole = {method: groups for method, groups in results.items() if len(groups) == len(tasks)}
+        complete: dict[str, list[Array]] = {method: [] for method in whole}
+        for place, task in enumerate(tasks if whole else ()):
+            # All tests, the untrained agent's too: the final ones alone may differ by mere noise.
+            tests = np.concatenate(
+                [each for groups in whole.values() for each in groups[place].tests]
+            )
+            own = float(tests.min()), float(tests.max())
+            low, high = self.scales[task.name] = study.references.get(task.name, own)
+            for method, groups in whole.items():
+                complete[method].append((groups[place].final_returns - low) / (high - low or 1))
+        self._explain(sorted(name for name in results.keys() - whole if results[name]), complete)
+        if study.references and (lacking := self.scales.keys() - study.references.keys()):
+            self.notes.append(
+                f"Scaled by its own tests, for want of a reference: {', '.join(sorted(lacking))}."
+            )
+        scores = np.concatenate(
+            [[0, 1], *(each for strata in complete.values() for each in strata)]
+        )
+        self.thresholds = np.linspace(scores.min(), scores.max(), _THRESHOLDS)
         means = {label: statistics.interquartile_mean(each) for label, each in complete.items()}
         ranked = sorted(means, key=lambda label: -means[label].value)[:MOST_SHOWN]
         self.means = {label: means[label] for label in ranked}
         self.profiles = {
-            label: statistics.performance_profile(complete[label], THRESHOLDS) for label in ranked
+            label: statistics.performance_profile(complete[label], self.thresholds)
+            for label in ranked
         }
         self.improvements = {
             (one, other): statistics.probability_of_improvement(complete[one], complete[other])

@@ -8,7 +8,7 @@ import numpy as np
 
 from runner.analysis.report.sources import SECONDS, Run
 from runner.analysis.report.study import Group, Study
-from runner.analysis.statistics import Estimate, mean_of_seeds
+from runner.analysis.statistics import Estimate, mean
 from runner.spaces import Array
 
 MOST_SHOWN = 10  # curves in one plot: as many as there are colours
@@ -39,7 +39,7 @@ def lines_of(group: Group, metric: str, axis: str) -> list[Line]:
         grid = np.unique(np.concatenate([x for x, _ in runs]))
         if start <= end:
             shared = _thinned(grid[(grid >= start) & (grid <= end)])
-            lines.append(Line("all", shared, mean_of_seeds(_at(shared, runs))))
+            lines.append(Line("all", shared, mean(_at(shared, runs))))
         if end < grid[-1]:
             later = _thinned(grid[grid >= end])
             lines.append(Line("fewer", later, Estimate(np.nanmean(_at(later, runs), -1))))
@@ -52,7 +52,7 @@ def lines_of(group: Group, metric: str, axis: str) -> list[Line]:
 
 def colours(study: Study) -> dict[str, str]:
     """A method keeps its colour from one env to the next."""
-    names = list(dict.fromkeys(group.label for group in study.groups))
+    names = list(dict.fromkeys(group.method for group in study.groups))
     if len(names) <= len(_COLOURS):
         names.sort()
     return dict(zip(names, itertools.cycle(_COLOURS), strict=False))

@@ -33,7 +33,7 @@ def as_figure(study: Study, kind: str, maker: str) -> bytes:
         for place, task in enumerate(study.tasks, 1):
             kinds |= _draw(figure.add_subplot(rows, columns, place), task, study.axis, usual)
         meanings = [text for name, text in curves.LINE_KINDS.items() if name in kinds]
-        caption = "\n".join(["Means over seeds, with 95% bootstrap bands", *meanings])
+        caption = "\n".join(["Means over seeds, with 95% confidence bands", *meanings])
         figure.supxlabel(caption, fontsize="small", color="#555555")
         file = io.BytesIO()
         metadata = {"Software" if kind == "png" else "Creator": maker}
@@ -44,7 +44,7 @@ def as_figure(study: Study, kind: str, maker: str) -> bytes:
 def _draw(axes: Any, task: Task, axis: str, usual: dict[str, str]) -> set[str]:
     """Returns the kinds of line that it drew."""
     groups, kinds = task.groups[: curves.MOST_SHOWN], set[str]()
-    colours = curves.plot_colours([group.label for group in groups], usual)
+    colours = curves.plot_colours([group.method for group in groups], usual)
     for group, colour in zip(groups, colours, strict=True):
         for line in curves.lines_of(group, task.metric, axis):
             marker = "o" if len(line.x) == 1 else None

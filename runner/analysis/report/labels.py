@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePath
+from typing import NamedTuple
 
 from runner.analysis.report.sources import Run
 from runner.config.later_keys import python_defaults
@@ -18,6 +19,7 @@ _IMMATERIAL = (
     "engine",
     "tracker",
     "env.restore",
+    "collector.num_workers",
     "trainer.keep_checkpoints",
     "trainer.step_per_log",
 )
@@ -81,8 +83,44 @@ def task_names(tasks: Sequence[Settings]) -> list[str]:
     return names
 
 
-def label_keys(methods: Sequence[tuple[str, Settings, set[str]]]) -> dict[str, list[str]]:
-    """For each policy, the keys that its labels show. A method is (task, settings, typed keys).
+class Method(NamedTuple):
+    task: str
+    settings: Settings
+    typed: set[str]  # the keys on its runs' command lines
+
+
+def name(methods: Sequence[Method]) -> list[tuple[str, str]]:
+    """Return each method's label on its task, and the name that matches it across tasks."""
+    shown, on_task = label_keys(methods), defaultdict(list)
+    for method in methods:
+        on_task[method.task].append(method.settings)
+    across: dict[int, str] = {}
+    for policy, keys in shown.items():
+        own = [n for n, method in enumerate(methods) if method.settings["policy"] == policy]
+        rivals = ([each for each in task if each["policy"] == policy] for task in on_task.values())
+        telling = {key for task in rivals for key in differing(task)}
+        keys = [key for key in keys if key in telling]
+        across |= {n: describe(policy, methods[n].settings, keys) for n in own}
+        # With a preset for each env, a policy's defaults are one method under several values.
+        plain = [n for n in own if methods[n].typed.isdisjoint(keys)]
+        one_each = len({methods[n].task for n in plain}) == len(plain)
+        if one_each and len({across[n] for n in plain}) > 1:
+            across |= dict.fromkeys(plain, describe(policy, {}, ()))
+    labels = []
+    for task, settings, _ in methods:
+        policy, others = settings["policy"], on_task[task]
+        own_keys = differing([each for each in others if each["policy"] == policy])
+        here = [key for key in shown[policy] if key in own_keys or _varies(key, others)]
+        labels.append(describe(policy, settings, here))
+    return [(label, across[n]) for n, label in enumerate(labels)]
+
+
+def _varies(key: str, methods: Iterable[Settings]) -> bool:
+    return len({each[key] for each in methods if key in each}) > 1
+
+
+def label_keys(methods: Sequence[Method]) -> dict[str, list[str]]:
+    """For each policy, the keys that its labels may show.
 
     Only differences within a task count: a policy with a preset for each env is still one method.
     """
@@ -98,8 +136,7 @@ def label_keys(methods: Sequence[tuple[str, Settings, set[str]]]) -> dict[str, l
         shown = [key for key in among_own if key in typed[policy]]
         # What was typed for this policy, and is otherwise for another, is part of the comparison.
         for key in sorted(typed[policy] - set(shown)):
-            values = ({each[key] for each in by_task[task] if key in each} for task in tasks)
-            if any(len(each) > 1 for each in values):
+            if any(_varies(key, by_task[task]) for task in tasks):
                 shown.append(key)
         rest = [key for key in among_own if key not in shown]
         for key in sorted(rest, key=lambda key: "." in key.removesuffix("._target_")):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from runner.analysis.report import curves
-from runner.analysis.report.comparison import THRESHOLDS, Comparison
+from runner.analysis.report.comparison import Comparison
 from runner.analysis.report.study import Task
 from runner.analysis.report.table import with_interval
 from runner.analysis.statistics import Estimate
@@ -19,7 +19,7 @@ _GRID = "#e8e8e8"
 
 
 def learning_curves(task: Task, axis: str, usual: dict[str, str]) -> Plot:
-    colours = curves.plot_colours([group.label for group in task.groups], usual)
+    colours = curves.plot_colours([group.method for group in task.groups], usual)
     traces = []
     for rank, (group, colour) in enumerate(zip(task.groups, colours, strict=True)):
         lines = curves.lines_of(group, task.metric, axis)
@@ -31,7 +31,7 @@ def learning_curves(task: Task, axis: str, usual: dict[str, str]) -> Plot:
 def profiles(comparison: Comparison, usual: dict[str, str]) -> Plot:
     colours, traces = curves.plot_colours(list(comparison.profiles), usual), []
     for (label, shares), colour in zip(comparison.profiles.items(), colours, strict=True):
-        traces += _traces(label, [curves.Line("all", THRESHOLDS, shares)], colour)
+        traces += _traces(label, [curves.Line("all", comparison.thresholds, shares)], colour)
     return {"data": traces, "layout": _layout("scaled final return", "share of runs above it")}
 
 
@@ -83,7 +83,9 @@ def _intervals(rows: dict[str, Estimate], colours: list[str], title: str) -> Plo
         traces.append(shared_hover | {"x": _numbers(estimate[:1]), "y": [place], "mode": "markers"})
     layout = _layout(title, "")
     places, edge = list(range(len(rows))), [len(rows) - 0.5, -0.5]
-    layout["xaxis"] |= {"range": [-0.02, 1.02]}
+    ends = [0, 1, *(end for estimate in rows.values() for end in estimate if end is not None)]
+    margin = 0.02 * (max(ends) - min(ends))
+    layout["xaxis"] |= {"range": _numbers([min(ends) - margin, max(ends) + margin])}
     layout["yaxis"] |= {"tickvals": places, "ticktext": list(rows), "range": edge}
     # The numbers stand at the right, so that nobody has to read them off the axis.
     beside = {"xref": "paper", "x": 1, "xanchor": "left", "showarrow": False}

@@ -35,10 +35,17 @@ class Run:
     preset: str | None
     metrics: dict[str, Array]  # each with two rows: the steps, and the values
     error: str | None = None
+    last_test_failed: bool = False  # its return is not finite, and so is not among the metrics
 
     @property
     def steps(self) -> int:
         return int(max((points[0, -1] for points in self.metrics.values()), default=0))
+
+    @property
+    def stopped_at_goal(self) -> bool:
+        """Whether `trainer.stop_return` ended it, which makes its last test a lucky one."""
+        goal = self.settings.get("trainer.stop_return", "null")
+        return goal != "null" and TEST in self.metrics and self.metrics[TEST][1, -1] >= float(goal)
 
 
 @dataclass
@@ -144,6 +151,7 @@ def _from_folder(folder: RunFolder, where: str, wanted: set[str]) -> Run:
         about.get("preset"),
         _as_arrays(points),
         report.get("error"),
+        _last_test_failed(points),
     )
 
 
@@ -172,7 +180,14 @@ def _from_mlflow(client: Any, run: Any, wanted: set[str]) -> Run:
         tags.get("runner.overrides", "").split(),
         tags.get("runner.preset"),
         _as_arrays(points),
+        None,
+        _last_test_failed(points),
     )
+
+
+def _last_test_failed(points: dict[str, list[tuple[int, float]]]) -> bool:
+    tests = dict(points.get(TEST, ()))
+    return bool(tests) and not math.isfinite(tests[max(tests)])
 
 
 def _as_arrays(points: dict[str, list[tuple[int, float]]]) -> dict[str, Array]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from runner.analysis import statistics
 from runner.analysis.report import labels
 from runner.analysis.report.sources import TEST, TRAIN, Found, Run
 from runner.analysis.statistics import Estimate
-from runner.errors import UsageError
+from runner.errors import UsageError, suggest
 from runner.spaces import Array
 
 _Key = frozenset[tuple[str, str]]
@@ -25,6 +26,7 @@ class Group:
     label: str
     settings: labels.Settings
     runs: list[Run]
+    method: str = ""  # its name across envs, where the label has only what differs on this one
 
     @property
     def finished(self) -> list[Run]:
@@ -42,7 +44,12 @@ class Group:
 
     @property
     def tests(self) -> list[Array]:
-        return [run.metrics[TEST][1] for run in self.finished if TEST in run.metrics]
+        tested = (run for run in self.finished if TEST in run.metrics)
+        return [run.metrics[TEST][1] for run in tested if not run.last_test_failed]
+
+    @property
+    def stopped_at_goal(self) -> int:
+        return sum(run.stopped_at_goal and not run.last_test_failed for run in self.finished)
 
     @property
     def final_returns(self) -> Array:
@@ -50,11 +57,11 @@ class Group:
 
     @functools.cached_property
     def final(self) -> Estimate | None:
-        return statistics.mean_of_seeds(self.final_returns) if self.tests else None
+        return statistics.mean(self.final_returns) if self.tests else None
 
     @functools.cached_property
     def best(self) -> Estimate | None:
-        return statistics.mean_of_seeds(list(map(max, self.tests))) if self.tests else None
+        return statistics.mean(list(map(max, self.tests))) if self.tests else None
 
 
 @dataclass
@@ -76,7 +83,15 @@ class Task:
 
 
 class Study:
-    def __init__(self, found: Found, metric: str | None = None, axis: str = "steps") -> None:
+    """`references` has, by env, the returns that count as 0 and as 1 across envs."""
+
+    def __init__(
+        self,
+        found: Found,
+        metric: str | None = None,
+        axis: str = "steps",
+        references: Mapping[str, tuple[float, float]] | None = None,
+    ) -> None:
         if not found.runs:
             raise UsageError(" ".join(["There are no runs to report on.", *found.unreadable[:3]]))
         if metric and not any(metric in run.metrics for run in found.runs):
@@ -88,6 +103,10 @@ class Study:
         ]
         self.groups = [group for task in self.tasks for group in task.groups]
         self.runs = [run for group in self.groups for run in group.runs]
+        self.references = references or {}
+        names = [task.name for task in self.tasks]
+        for name in self.references.keys() - names:
+            raise UsageError(f"--reference: no run is on {name}. {suggest(name, names)}")
         self._add_notes()
 
     def _grouped(self, runs: list[Run]) -> list[tuple[str, bool, list[Group]]]:
@@ -100,19 +119,16 @@ class Study:
             group = nested[key].setdefault(frozenset(method.items()), Group("", method, []))
             group.runs.append(run)
         names = dict(zip(tasks, labels.task_names(list(tasks.values())), strict=True))
-        shown = labels.label_keys(
-            [
-                (names[key], group.settings, set().union(*map(labels.typed_keys, group.runs)))
-                for key, groups in nested.items()
-                for group in groups.values()
-            ]
-        )
+        members = [(names[key], group) for key, each in nested.items() for group in each.values()]
+        methods = [
+            labels.Method(task, group.settings, set().union(*map(labels.typed_keys, group.runs)))
+            for task, group in members
+        ]
+        for (_, group), both in zip(members, labels.name(methods), strict=True):
+            group.label, group.method = both
+            group.runs = _one_for_each_seed(group.runs)
         grouped = []
         for key, groups in nested.items():
-            for group in groups.values():
-                policy = group.settings["policy"]
-                group.label = labels.describe(policy, group.settings, shown[policy])
-                group.runs = _one_for_each_seed(group.runs)
             ranked = sorted(groups.values(), key=_rank)
             grouped.append((names[key], "dataset" in tasks[key], ranked))
         if repeats := len(runs) - sum(len(g.runs) for *_, groups in grouped for g in groups):
@@ -128,7 +144,18 @@ class Study:
                 f"Left out of the means: {count(len(unfinished), 'unfinished run')} "
                 f"({tally(unfinished)}). Leaving out runs that diverged flatters a method."
             )
-        if untested := sum(len(group.finished) - len(group.tests) for group in self.groups):
+        finished = [run for group in self.groups for run in group.finished]
+        if failed := [run.where for run in finished if run.last_test_failed]:
+            self.notes.append(
+                f"Left out of the final and best returns: {count(len(failed), 'run')} whose last "
+                f"test is not finite ({', '.join(failed[:3])}). That flatters a method."
+            )
+        if at_goal := sum(group.stopped_at_goal for group in self.groups):
+            self.notes.append(
+                f"* trainer.stop_return ended {count(at_goal, 'run')} at the first test that was "
+                "high enough, so luck inflates the final return too. `evaluate` scores it afresh."
+            )
+        if untested := sum(not (TEST in run.metrics or run.last_test_failed) for run in finished):
             self.notes.append(
                 f"There is no final or best return for {count(untested, 'run')} without tests."
             )
@@ -142,7 +169,8 @@ class Study:
             self.notes.append("A single seed has no interval.")
         if seeds & set(range(2, _FEW_SEEDS)):
             self.notes.append(
-                f"With fewer than {_FEW_SEEDS} seeds, a bootstrap interval is much too narrow."
+                f"With fewer than {_FEW_SEEDS} seeds, an interval relies on their returns being "
+                "about normal. It is too narrow for a method that now and then fails outright."
             )
 
 

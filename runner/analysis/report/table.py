@@ -11,7 +11,7 @@ from runner.analysis.statistics import Estimate
 HEADINGS = ("env", "method", "seeds", "steps", "final return", "best return", "left out")
 NUMERIC = range(2, 6)
 CAPTION = (
-    "Means over seeds, with 95% bootstrap intervals. Final is a run's last test. Best is its "
+    "Means over seeds, with 95% confidence intervals. Final is a run's last test. Best is its "
     "highest, which luck inflates."
 )
 CSV_HEADINGS = (
@@ -28,7 +28,8 @@ def cells(study: Study) -> list[list[str]]:
     for task in study.tasks:
         for group in task.groups:
             steps = " to ".join(f"{each:,}" for each in dict.fromkeys(_steps(group))) or "-"
-            results = with_interval(group.final), with_interval(group.best)
+            final = with_interval(group.final) + "*" * bool(group.stopped_at_goal)
+            results = final, with_interval(group.best)
             seeds = str(len(group.finished))
             rows.append([task.name, group.label, seeds, steps, *results, tally(group.unfinished)])
     return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
@@ -54,14 +55,14 @@ def as_markdown(study: Study) -> str:
 def as_csv(study: Study) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(CSV_HEADINGS)
+    writer.writerow([*CSV_HEADINGS, "stopped_at_goal"])
     for task in study.tasks:
         for group in task.groups:
             numbers: list[object] = [len(group.finished)]
             numbers += _steps(group) or [None] * 2
             numbers += [*(group.final or [None] * 3), *(group.best or [None] * 3)]
             names = _no_formula(task.name), _no_formula(group.label)
-            writer.writerow([*names, *numbers, len(group.unfinished)])
+            writer.writerow([*names, *numbers, len(group.unfinished), group.stopped_at_goal])
     return text.getvalue()
 
 

@@ -47,9 +47,9 @@ def main(words: list[str]) -> int:
 
 
 def _print_json(summary: "Summary") -> None:
-    from runner.analysis.statistics import mean_of_episodes
+    from runner.analysis import statistics
 
-    mean, low, high = mean_of_episodes(summary.returns)
+    mean, low, high = statistics.mean(summary.returns)
     content = {
         "returns": summary.returns,
         "lengths": summary.lengths,
@@ -61,10 +61,10 @@ def _print_json(summary: "Summary") -> None:
 
 
 def _print_sentences(summary: "Summary") -> None:
-    from runner.analysis.statistics import mean_of_episodes, proportion
+    from runner.analysis import statistics
 
     say, episodes = terminal.out.print, len(summary.episodes)
-    mean, low, high = map(number, mean_of_episodes(summary.returns))
+    mean, low, high = map(number, statistics.mean(summary.returns))
     length = number(summary.length_mean)
     if episodes == 1:
         say(f"Return {mean} in one episode, of {summary.steps:,} steps.")
@@ -72,5 +72,5 @@ def _print_sentences(summary: "Summary") -> None:
         say(f"Mean return {mean} (95% interval {low} to {high}) over {episodes:,} episodes.")
         say(f"Deviation {number(summary.return_std)}. Mean length {length} steps.")
     if summary.success_rate is not None:
-        rate = proportion(round(summary.success_rate * episodes), episodes)
+        rate = statistics.proportion(round(summary.success_rate * episodes), episodes)
         say(f"Success rate {rate.value:.1%} (95% interval {rate.low:.1%} to {rate.high:.1%}).")

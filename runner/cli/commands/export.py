@@ -20,14 +20,17 @@ def main(words: list[str]) -> int:
     from runner.analysis.export import export
 
     exported, say = export(run, options.output), terminal.out.print
+    count = len(exported.outputs["action"])
     say(
-        f"Wrote {options.output}. On {len(exported.actions)} observations, its actions differ from "
+        f"Wrote {options.output}. On {count} observations, its actions differ from "
         f"the agent's by at most {exported.error:.2g}."
     )
-    for side, arrays in (("Input", exported.inputs), ("Output", {"action": exported.actions})):
+    for side, arrays in (("Input", exported.inputs), ("Output", exported.outputs)):
         for name, array in arrays.items():
             shape = ", ".join(["batch", *map(str, array.shape[1:])])
             say(f"{side + ':':<9}{name}, {array.dtype} [{shape}]")
+    if "next_state" in exported.outputs:
+        say("The state is zeros at the start of an episode, and then the last step's next_state.")
     if exported.outside:
         say(f"Left outside the file, for you to do in this order: {'; '.join(exported.outside)}.")
     else:

@@ -1,5 +1,8 @@
 """Compare runs: print their returns, and write a page, a table or a figure."""
 
+import argparse
+import contextlib
+import math
 from pathlib import Path
 
 from rich.table import Table
@@ -26,6 +29,14 @@ def main(words: list[str]) -> int:
     )
     parser.add_argument("--metric", metavar="NAME", help="of the curves; test/return by default")
     parser.add_argument("--x", choices=("steps", "time"), default="steps", help="steps by default")
+    parser.add_argument(
+        "--reference",
+        action="append",
+        default=[],
+        type=_reference,
+        metavar="ENV=LOW,HIGH",
+        help="the returns that count as 0 and 1 across envs, as a random agent's and a human's",
+    )
     options = parser.parse_intermixed_args(words)
     if not options.runs and not options.experiment:
         parser.error("Name runs, sweeps or a folder such as outputs, or give --experiment.")
@@ -40,7 +51,7 @@ def main(words: list[str]) -> int:
     if options.experiment:
         tracked = sources.read_experiment(options.experiment, resolve_uri(None), options.metric)
         found = sources.Found(found.runs + tracked.runs, found.unreadable + tracked.unreadable)
-    study = Study(found, options.metric, options.x)
+    study = Study(found, options.metric, options.x, dict(options.reference))
 
     headings, *rows = table.cells(study)
     shown = Table(box=None, pad_edge=False)
@@ -58,6 +69,15 @@ def main(words: list[str]) -> int:
         outputs.write(study, file)
         terminal.out.print(f"Wrote {file}")
     return 0
+
+
+def _reference(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, scores = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        low, high = map(float, scores.split(","))
+        if name and -math.inf < low < high < math.inf:
+            return name.strip(), (low, high)
+    raise argparse.ArgumentTypeError(f"{text} should be ENV=LOW,HIGH, as in Pendulum-v1=-1200,-150")
 
 
 def _folder(name: str) -> Path:

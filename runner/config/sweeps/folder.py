@@ -27,6 +27,7 @@ class Plan:
     digest: str  # of the config before interpolation, to tell whether conf/ has changed
     config_text: str  # YAML, since JSON would turn a key that is a number into text
     trial: dict[str, Any] | None = None  # its number and its values, in a study
+    passwords: dict[str, str | None] = field(default_factory=dict)  # what the config lacks
 
     def config(self) -> dict[str, Any]:
         return dict(yaml.safe_load(self.config_text))

@@ -63,7 +63,9 @@ class Multirun:
         text = yaml.safe_dump(passwords.hidden(job.config), sort_keys=False, allow_unicode=True)
         words = [without_password(word) for word in job.overrides]
         subfolder = os.path.relpath(job.folder, self.folder.path)
-        return Plan(number, words, subfolder, job.name, job.preset, digest, text)
+        return Plan(
+            number, words, subfolder, job.name, job.preset, digest, text, None, job.passwords
+        )
 
     def _later_keys(self, config: dict[str, Any]) -> set[str]:
         """Return the keys that came after this sweep began, which none of its jobs may have."""

@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from runner.config.passwords import map_texts
 from runner.tracking.uris import without_password
 
 _VARIABLE = "RUNNER_SWEEP_PASSWORDS"
@@ -19,18 +20,18 @@ def known() -> dict[str, str]:
 def hidden(value: Any) -> Any:
     """A copy without the passwords, which processes that start from now on can put back."""
 
-    def hide(text: str) -> str:
+    def hide(key: str, text: str) -> str:
         bare = without_password(text)
         if bare != text:
             os.environ[_VARIABLE] = json.dumps(known() | {bare: text})
         return bare
 
-    return _with_each_text(hide, value)
+    return map_texts(hide, value)
 
 
 def restored(value: Any) -> Any:
     full = known()
-    return _with_each_text(lambda text: full.get(text, text), value)
+    return map_texts(lambda _, text: full.get(text, text), value)
 
 
 @contextmanager
@@ -39,11 +40,3 @@ def forgotten_afterwards() -> Iterator[None]:
         yield
     finally:
         os.environ.pop(_VARIABLE, None)
-
-
-def _with_each_text(change: Callable[[str], str], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _with_each_text(change, inner) for name, inner in value.items()}
-    if isinstance(value, list):
-        return [_with_each_text(change, inner) for inner in value]
-    return change(value) if isinstance(value, str) else value

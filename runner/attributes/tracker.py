@@ -1,0 +1,166 @@
+"""Follows the attributes of some objects from the moment that they were built."""
+
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from xxhash import xxh3_128_hexdigest
+
+from runner.attributes import nodes
+from runner.attributes.kinds import fields_of, find
+from runner.attributes.nodes import Decoder, Encoder, Node, TooLargeError
+
+_ABSENT = ("absent", None, "", None)
+_TOO_LARGE = ("opaque", None, "too many objects", None)
+
+
+def has_own_state(holder: Any) -> bool:
+    return hasattr(type(holder), "state_dict") and hasattr(type(holder), "load_state_dict")
+
+
+class Attributes:
+    """Saves those attributes of the `holders` that have changed. All go by their names.
+
+    `known` objects are saved elsewhere, and only referred to. `counts` chooses among a holder's
+    attributes. Of the holders in `trusted`, what cannot be saved is taken not to matter.
+    """
+
+    def __init__(
+        self,
+        holders: Mapping[str, Any],
+        known: Mapping[str, Any] | None = None,
+        counts: Callable[[str], bool] = lambda name: True,
+        trusted: Collection[str] = (),
+    ) -> None:
+        self._holders, self._counts, self._trusted = holders, counts, trusted
+        self._known = {**(known or {}), **holders}
+        self._names = {id(value): name for name, value in self._known.items()}
+        self._first, encoder = self._encode(None)
+        self._objects, self._origins = encoder.objects, encoder.paths
+        self._data = {
+            key: _digest(node)
+            for key, node in self._first.items()
+            if isinstance(node, tuple) and node[0] in ("array", "tensor")
+        }
+
+    def _encode(self, origins: Mapping[int, str] | None) -> tuple[dict[Any, Node], Encoder]:
+        encoder, found = Encoder(self._names, origins), {}
+        for owner, holder in self._holders.items():
+            fields = vars(holder) if _is_shared(holder) else fields_of(holder)
+            for name in sorted(filter(self._counts, fields)):
+                encoder.nodes_left = nodes.MOST_NODES
+                try:
+                    found[owner, name] = encoder.encode(fields[name], f"{owner}.{name}")
+                except (TooLargeError, RecursionError):
+                    found[owner, name] = _TOO_LARGE
+        return found, encoder
+
+    def state_dict(self) -> dict[str, Any]:
+        now, encoder = self._encode(self._origins)
+        changed = {key: now.get(key, _ABSENT) for key in _differing(now, self._first)}
+        parts = (part for node in changed.values() for part in nodes.parts_of(node))
+        digests = filter(None, map(nodes.digest_in, parts))
+        shared = (key for key in changed if _is_shared(self._holders[key[0]]))
+        return {
+            "changed": changed,
+            "arrays": {digest: encoder.arrays[digest].copy() for digest in digests},
+            "data": {key: digest for key, digest in self._data.items() if key not in changed},
+            "began_as": {key: _digest(self._first.get(key, _ABSENT)) for key in shared},
+        }
+
+    def load_state_dict(
+        self, state: dict[str, Any], new_settings: Collection[str] = ()
+    ) -> list[str]:
+        """Return, in words, each way in which the holders now differ from those that were saved.
+
+        `new_settings` are the names of attributes that the user has given other values since.
+        """
+        # Of a module or a class, only what this run has changed is this run's to restore.
+        now, _ = self._encode(self._origins)
+        shared = {key: node for key, node in now.items() if _is_shared(self._holders[key[0]])}
+        wanted = (
+            self._first
+            | shared
+            | {
+                key: node
+                for key, node in state["changed"].items()
+                if key[0] in self._holders and key[1] not in new_settings
+            }
+        )
+        for _ in range(2):  # an attribute may refer to a part of one that is restored after it
+            self._put_back(wanted, state)
+        now, _ = self._encode(self._origins)
+        wrong = [key for key in _differing(now, wanted) if not _is_simulated(wanted.get(key))]
+        wrong += [key for key, node in wanted.items() if self._hides_state(key[0], node)]
+        reasons = [
+            f"{owner}.{name} could not be saved or restored"
+            for owner, name in dict.fromkeys(wrong)
+            if owner not in self._trusted and not _is_simulated(now.get((owner, name)))
+        ]
+        for (owner, name), digest in () if new_settings else state["data"].items():
+            if self._data.get((owner, name), digest) != digest:
+                reasons.append(f"{owner}.{name} holds other data than before")
+        return reasons
+
+    def _put_back(self, wanted: dict[Any, Node], state: dict[str, Any]) -> None:
+        now, encoder = self._encode(self._origins)
+        decoder = Decoder(self._known, self._objects, encoder.objects, state["arrays"])
+        due = {key: wanted.get(key, _ABSENT) for key in _differing(now, wanted)}
+        due = {key: node for key, node in due.items() if not _is_simulated(node)}
+        # Half an object's state could be worse than none: a flag may say that a file is open.
+        spared = {owner for (owner, _), node in due.items() if not _can_be_made(node)}
+        for (owner, name), node in due.items():
+            holder = self._holders[owner]
+            if _is_shared(holder):
+                if not self._is_this_run_s((owner, name), node, state):
+                    continue
+            elif owner in spared or _is_simulated(now.get((owner, name))):
+                continue
+            try:
+                if node == _ABSENT:
+                    delattr(holder, name)
+                else:
+                    value = decoder.decode(node, f"{owner}.{name}")
+                    (setattr if _is_shared(holder) else object.__setattr__)(holder, name, value)
+            except (LookupError, ValueError, TypeError, RuntimeError, AttributeError):
+                continue  # the code has changed, and the comparison afterwards names the attribute
+
+    def _is_this_run_s(self, key: tuple[str, str], node: Node, state: dict[str, Any]) -> bool:
+        """A global may hold what other runs of this process have put there, which must stay."""
+        began_as = _digest(self._first.get(key, _ABSENT))
+        is_single = not isinstance(node, tuple) or node[0] in ("generator", "number")
+        return _can_be_made(node) and (is_single or state["began_as"].get(key) == began_as)
+
+    def _hides_state(self, owner: str, node: Node) -> bool:
+        """Return whether it holds an object of which nothing can be read, not even a change."""
+        unread = [
+            name for kind, _, name, seen in nodes.parts_of(node) if kind == "opaque" and not seen
+        ]
+        if _is_shared(self._holders[owner]):  # a module has much that no run depends on
+            return any(name == "builtins:generator" or _iterates(find(name)) for name in unread)
+        return bool(unread)
+
+
+def _is_shared(holder: Any) -> bool:
+    return isinstance(holder, type | types.ModuleType)
+
+
+def _iterates(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Iterator)
+
+
+def _differing(now: dict[Any, Node], before: dict[Any, Node]) -> list[Any]:
+    # In a list, a NaN equals itself.
+    return [key for key in now | before if [now.get(key, _ABSENT)] != [before.get(key, _ABSENT)]]
+
+
+def _can_be_made(node: Node) -> bool:
+    return node == _ABSENT or all(map(nodes.can_be_made, nodes.parts_of(node)))
+
+
+def _is_simulated(node: Node) -> bool:
+    return any(part[0] == "simulator" for part in nodes.parts_of(node))
+
+
+def _digest(node: Node) -> str:
+    return xxh3_128_hexdigest(ascii(node).encode())

@@ -1,0 +1,46 @@
+"""Refuses a loss in which a column of a batch meets a row of it, and spreads to a square."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from runner.errors import UsageError
+
+
+class RowsAgainstRows(TorchFunctionMode):
+    """Follows what is computed from `batch`, since a layer may be as wide as the batch is long."""
+
+    def __init__(self, batch: Any, update: str) -> None:
+        super().__init__()
+        self._update, self._rows = update, len(batch.action)
+        self._derived = {id(tensor): tensor for tensor in _tensors(batch)}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        given, name = _tensors([args, kwargs]), getattr(func, "__name__", "")
+        derived = [tensor for tensor in given if id(tensor) in self._derived]
+        if derived:
+            self._derived |= {id(tensor): tensor for tensor in _tensors(result)}
+        n = self._rows
+        is_square = isinstance(result, Tensor) and result.shape[-2:] == (n, n)
+        if n > 1 and (name.endswith("_loss") or (is_square and result.is_floating_point())):
+            for column in (tensor for tensor in derived if tensor.shape[-2:] == (n, 1)):
+                # x[:, None] - x compares all pairs on purpose.
+                if any(
+                    row.shape == (n,) and row.data_ptr() != column.data_ptr() for row in derived
+                ):
+                    raise UsageError(
+                        f"{self._update} gives {name.strip('_')} tensors of the shapes "
+                        f"{list(column.shape)} and [{n}], which broadcast to [{n}, {n}] and mix "
+                        "the batch's rows. Squeeze the first, or if that is meant, index the "
+                        "second with [None]."
+                    )
+        return result
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [tensor for item in items for tensor in _tensors(item)]
+    return [value] if isinstance(value, Tensor) else []

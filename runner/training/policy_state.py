@@ -1,0 +1,52 @@
+"""What a policy holds beside its `state_dict`: rates, frozen weights and plain attributes."""
+
+from collections.abc import Collection
+from typing import Any
+
+from torch import nn
+
+from runner.attributes import Attributes
+from runner.nets.optimizers import Optimizer
+from runner.nets.rate import Rate
+
+
+def parts_of(policy: nn.Module) -> dict[str, Any]:
+    """Return the policy's modules and the tensors that a checkpoint has, by their names."""
+    parts: dict[str, Any] = dict(policy.named_modules(prefix="policy"))
+    for name, module in list(parts.items()):
+        if isinstance(module, Rate):
+            parts[f"{name}.value"] = module.value
+        elif isinstance(module, Optimizer):
+            parts |= {f"{name}.{n}": tensor for n, tensor in enumerate(module.views())}
+    return parts | policy.state_dict(prefix="policy.", keep_vars=True)
+
+
+class PolicyState:
+    def __init__(self, policy: nn.Module) -> None:
+        self._policy = policy
+        modules = dict(policy.named_modules(prefix="policy"))
+        self._rates = {
+            name: (rate, repr(rate.schedule))
+            for name, rate in modules.items()
+            if isinstance(rate, Rate)
+        }
+        self._attributes = Attributes(modules, parts_of(policy))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "rates": {
+                name: (given, rate.value.item()) for name, (rate, given) in self._rates.items()
+            },
+            "frozen": [name for name, p in self._policy.named_parameters() if not p.requires_grad],
+            "attributes": self._attributes.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any], new_settings: Collection[str]) -> list[str]:
+        """Return, in words, what could not be restored. A new setting wins over what was saved."""
+        for name, (rate, given) in self._rates.items():
+            if name in state["rates"] and state["rates"][name][0] == given:
+                rate.value.fill_(state["rates"][name][1])
+        for name, parameter in self._policy.named_parameters():
+            if name in state["frozen"]:
+                parameter.requires_grad_(False)
+        return self._attributes.load_state_dict(state["attributes"], new_settings)
