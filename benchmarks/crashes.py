@@ -40,6 +40,7 @@ COMMON = (
 WALKS = ["env=user_state:Walk", "env=user_state:Hardening", "env=user_state:SavedWalk"]
 WALKS += [f"{WALKS[2]} +env.kwargs.source={source}" for source in ("numpy", "python", "module")]
 WALKS += [f"{WALKS[2]} +env.kwargs.ordered=true", f"{WALKS[0]} +env.kwargs.source=numpy"]
+CLOCKS = {"step", "time", "train/seconds", "train/info/episode/t", "test/info/episode/t"}
 PENDULUM = "env=Pendulum-v1 env.max_episode_steps=41"
 WRAPPERS = [f"user_state.{name}" for name in ("Shaky", "Centred")]
 WRAPPERS += ["gymnasium.wrappers.NormalizeReward", "gymnasium.wrappers.RecordEpisodeStatistics"]
@@ -148,7 +149,7 @@ def kill_once(overrides: list[str], folder: Path, seconds: float, rng: random.Ra
 def curves(folder: Path) -> dict[str, list[tuple[int, float]]]:
     found: dict[str, list[tuple[int, float]]] = {}
     for point in read_points(folder / "metrics.jsonl"):
-        for name in point.keys() - {"step", "time", "train/seconds"}:
+        for name in point.keys() - CLOCKS:
             found.setdefault(name, []).append((point["step"], point[name]))
     return found
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -128,6 +129,17 @@ def test_what_has_not_changed_is_not_written_but_other_data_is_noticed():
         [],
         ["it.prices holds other data than before"],
     )
+
+
+def test_a_table_may_be_read_and_a_change_to_it_is_named():
+    def make():
+        return SimpleNamespace(
+            prices=pd.DataFrame({"a": [1.0, 2]}, pd.date_range("2020", periods=2))
+        )
+
+    assert carried_over(make, lambda it: it.prices.loc["2020-01-02", "a"])[2] == []
+    _, _, reasons = carried_over(make, lambda it: it.prices.drop(columns="a", inplace=True))
+    assert reasons == ["it.prices could not be saved or restored"]
 
 
 @pytest.mark.parametrize(

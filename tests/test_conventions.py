@@ -110,6 +110,12 @@ def test_an_eager_change_is_in_the_saved_agent_and_in_a_resume(change):
     assert changed == (change == "freeze", change == "dict", change == "hook")
 
 
+def test_a_loaded_agent_has_the_constants_that_its_constructor_drew():
+    path = train(*meddled("null", "Fourier"), SPY).path
+    trained, obs = Spy.instances[0].run.policy, torch.ones(1, 4)
+    assert runner.load(path, "last")._policy.q_values(obs).equal(trained.q_values(obs))
+
+
 @ENGINES
 @pytest.mark.parametrize("policy", ["dqn ColumnLoss CartPole-v1", "sac ColumnCritic Pendulum-v1"])
 def test_a_loss_that_mixes_the_batch_s_rows_is_refused_by_shape(policy, mode):

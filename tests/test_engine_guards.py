@@ -91,6 +91,12 @@ def test_a_change_in_mid_run_stops_it_and_the_cure_works(changes, named):
     assert_close_runs(resume("run", EAGER), train(*run, EAGER))
 
 
+@pytest.mark.parametrize("changes", [["computed"] * 2, ["table"] * 2, ["global", "unglobal"]])
+def test_a_value_that_is_read_indirectly_is_watched_too(changes):
+    with pytest.raises(runner.TrainingError, match="changed after it was traced"):
+        train(*DQN, encoder("Indirect"), meddling(*changes), COMPILED)
+
+
 def test_a_change_that_no_graph_reads_is_no_fault():
     plain = train(*DQN, encoder("Base"), COMPILED)
     assert_same_run(train(*DQN, encoder("Base"), COMPILED, meddling("unread")).path, plain.path)

@@ -37,7 +37,7 @@ ODDITIES = {
     "far": (VECTOR, ZEROS, {"obs": ZEROS + 7}),
     "lenient": (
         VECTOR,
-        [0, 0, 0],
+        np.array([0, 0.0, False], object),
         {"obs": torch.zeros(3), "reward": np.ones((1, 1)), "info": None},
     ),
 }

@@ -101,6 +101,43 @@ def test_the_extra_checkpoint_of_a_ctrl_c_changes_nothing(name, step):
     assert_same_run(resumed.path, straight(*DQN, WALK, callback(name)))
 
 
+class InterruptsATest(user_state.gym.Wrapper):
+    """Ctrl-C in the middle of the second test, which is the first env that is seeded twice."""
+
+    seeds = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.seeds += seed is not None
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        if (self.seeds, self.unwrapped.age) == (2, 5) and Path("flag").exists():
+            Path("flag").unlink()
+            signal.raise_signal(signal.SIGINT)
+        return super().step(action)
+
+
+def test_an_abandoned_test_leaves_no_trace():
+    run = (*DQN, SAVED, "+env.kwargs.source=module", wrapper("Centred"), callback("Plateau"))
+    run += (f"+wrapper.stop._target_={__name__}.InterruptsATest",)
+    whole = straight(*run)
+    Path("flag").touch()
+    with pytest.raises(KeyboardInterrupt):
+        straight(*run, "hydra.run.dir=run")
+    assert resume("run").resume_exact
+    assert_same_run("run", whole)
+
+
+def test_state_in_unusual_places_is_carried_into_a_new_process():
+    Path("late_settings.py").write_text("GAIN = 1.0\n")
+    run = (*DQN, WALK, callback("Scattered"), "~preset tracker=[] device=cpu")
+    cli(*run, "hydra.run.dir=whole")
+    cli(*run, signal_at(90, "SIGKILL"), "hydra.run.dir=run", status=-signal.SIGKILL)
+    cli("resume=run")
+    assert report("run")["inexact_reasons"] == []
+    assert_same_run("run", "whole")
+
+
 def test_workers_keep_their_generators_on_fewer_cores(monkeypatch):
     run = (*DQN, SAVED, "+env.kwargs.source=numpy", WORKERS)
     monkeypatch.setattr("runner.envs.processes.core_ids", lambda: [0, 1])
@@ -116,6 +153,7 @@ def test_workers_keep_their_generators_on_fewer_cores(monkeypatch):
         (f"{SAVED} {wrapper('Streamed')}", "Streamed.bonuses"),
         (f"{SAVED} {wrapper('Streamed')} {WORKERS}", "Streamed.bonuses"),
         ("env=user_state:Connected", "Connected.line"),
+        (f"{WALK} {callback('ClipsGradients')}", "the hook on the gradient of q.layers.0.weight"),
     ],
 )
 def test_state_that_cannot_be_saved_is_named(settings, named, caplog):

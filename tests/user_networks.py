@@ -6,8 +6,10 @@ import random
 import time
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F  # noqa: N812
+from omegaconf import OmegaConf
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -178,6 +180,20 @@ class Pretrained(Base):
         return self.frozen(x) + self.live(x)
 
 
+class Indirect(Base):
+    """It reads values in ways that no name in its code shows, and has other libraries' objects."""
+
+    def prepare(self):
+        self.gain_0, self.table = 1.0, np.ones(20_000)
+        self.config, self.frame = OmegaConf.create({"a": {"b": 1.0}}), pd.DataFrame({"a": [1, 2]})
+
+    def change(self, x):
+        import user_networks
+
+        gain = getattr(self, f"gain_{len(self.options) - 1}") * float(self.table[0])
+        return x * gain * self.config.a.b * user_networks.GAIN
+
+
 def halve(module, inputs, output):
     return output / 2
 
@@ -204,6 +220,8 @@ CHANGES = {
     "flag": lambda encoder: setattr(encoder, "flag", True),
     "unflag": lambda encoder: setattr(encoder, "flag", False),
     "unread": lambda encoder: setattr(encoder, "note_to_self", 1),
+    "computed": lambda encoder: setattr(encoder, "gain_0", 1.5 - encoder.gain_0),
+    "table": lambda encoder: np.negative(encoder.table, out=encoder.table),
     "shrink": shrink,
     "swap": swap,
     "replace": lambda encoder: setattr(encoder, "linear", nn.Linear(4, 8)),
@@ -285,3 +303,14 @@ class Entities(nn.Module):
     def forward(self, obs):
         present = obs["present"].float()[..., None]
         return (self.embed(obs["places"]) * present).sum(1) / present.sum(1)
+
+
+class Fourier(Base):
+    """Its random features are in no `state_dict`."""
+
+    def prepare(self):
+        self.projection, self.order = torch.randn(8, 80), random.sample(range(8), 8)
+        self.register_buffer("phase", torch.rand(80), persistent=False)
+
+    def change(self, x):
+        return (x[:, self.order] @ self.projection + self.phase).sin()

@@ -180,5 +180,53 @@ class Plateau:
         run.log("bests", len(self.bests))
 
 
+class Settings(dict):
+    __getattr__ = dict.__getitem__
+
+
+class History(list):
+    total = 0
+
+
+def turn(turns=[0]):  # noqa: B006
+    turns[0] += 1
+    turn.calls = getattr(turn, "calls", 0) + 1
+    return turns[0] + turn.calls
+
+
+class Scattered:
+    """It keeps counts in the less usual places, and views of memory that it takes late."""
+
+    class Totals:
+        steps = 0
+
+    def __init__(self):
+        self.settings, self.history = Settings(decay=0.99), History()
+        self.grid, self.weights = np.zeros((3, 40)), None
+
+    def before_collect(self, run):
+        self.weights = self.weights or [p.data for p in run.policy.q.parameters()]
+        for weight in self.weights:
+            weight.mul_(self.settings.decay)
+        if run.env_step % 50 == 0:
+            self.row = self.grid[run.env_step // 50 % 3]
+
+    def on_step(self, step):
+        import late_settings
+
+        late_settings.GAIN *= 0.99
+        self.row += 1
+        self.history.total += 1
+        Scattered.Totals.steps += 1
+        counts = turn() + self.history.total + self.Totals.steps + self.grid.sum()
+        step.rows["reward"] += late_settings.GAIN * counts / 1000
+
+
+class ClipsGradients:
+    def before_collect(self, run):
+        if run.env_step == 0:
+            next(run.policy.q.parameters()).register_hook(lambda grad: grad.clamp(-0.01, 0.01))
+
+
 for _env in (Walk, SavedWalk, Hardening, Connected):
     gym.register(_env.__name__, _env)

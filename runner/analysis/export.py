@@ -15,23 +15,21 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from runner.analysis.export_check import (
+    NEXT_STATE,
+    STATE,
+    Arrays,
+    answers_of,
+    largest_difference,
+    observations_for,
+)
 from runner.config.saved import SavedRun
 from runner.errors import TrainingError, UsageError, import_extra
 from runner.files import replacing
-from runner.noise import GlobalStreams
-from runner.policies.agent import Agent
 from runner.policies.base import Policy
-from runner.runs.archive import load_tree
 from runner.spaces import Array, Space, leaves, pick
 from runner.spaces.masks import MASK, UNMASKED
 from runner.spaces.padding import ITEMS, PRESENT
-from runner.spaces.records import as_value, pack
-
-TOLERANCE = 1e-4
-_CHECKED = 64  # observations from the space, beside those that the checkpoint has from the env
-_STATE, _NEXT_STATE = "state", "next_state"
-
-Arrays: TypeAlias = dict[str, Array]
 
 
 @dataclass
@@ -78,17 +76,17 @@ def export(run: SavedRun, path: Path) -> Exported:
         for module in ("onnxscript", "onnxruntime"):
             import_extra(module, "onnx", "Exporting ONNX")
     policy = run.policy()
-    records = _observations(policy, run.file())
-    expected = _answers(policy, records)
+    records = observations_for(policy, run.file())
+    expected = answers_of(policy, records)
     paths = _input_paths(policy.observation_space)
     inputs = {name: np.ascontiguousarray(pick(records, path)) for name, path in paths.items()}
     nested = all(paths.values())
-    if _NEXT_STATE in expected:
-        if _STATE in inputs:
-            raise UsageError(f"The observation's {_STATE} would share a name with the policy's.")
+    if NEXT_STATE in expected:
+        if STATE in inputs:
+            raise UsageError(f"The observation's {STATE} would share a name with the policy's.")
         # The agent has met the observations one after another.
-        carried = expected[_NEXT_STATE]
-        inputs[_STATE] = np.concatenate([np.zeros_like(carried[:1]), carried[:-1]])
+        carried = expected[NEXT_STATE]
+        inputs[STATE] = np.concatenate([np.zeros_like(carried[:1]), carried[:-1]])
     try:
         with _quiet():
             content, load = (_to_onnx if as_onnx else _to_program)(
@@ -104,7 +102,10 @@ def export(run: SavedRun, path: Path) -> Exported:
             "batch size (use x.shape[0], not len(x)), and must not branch on a tensor's value."
         ) from error
     difference = max(
-        max(_difference(outputs[name], right), _difference(np.concatenate(each), right[:3]))
+        max(
+            largest_difference(outputs[name], right),
+            largest_difference(np.concatenate(each), right[:3]),
+        )
         for (name, right), each in zip(expected.items(), zip(*singly, strict=True), strict=True)
     )
     try:
@@ -135,91 +136,6 @@ def _input_paths(space: Space) -> dict[str, tuple[str, ...]]:
     return dict(zip(names, paths, strict=True))
 
 
-def _observations(policy: Policy, file: Path) -> Array:
-    """No env is made, since it may be slow, or may move a real machine."""
-    space, rng = policy.observation_space, np.random.default_rng(0)
-    space.seed(0)
-    drawn = [pack(space, _sample(space, rng)) for _ in range(_CHECKED)]
-    # The space allows much that the env never gives, and that a network need not cope with.
-    usable = [record for record in drawn if _copes_with(policy, record)]
-    seen = load_tree(file, only=("agent",))["agent"].get("observations", drawn[0][:0])
-    records = np.concatenate([seen.astype(drawn[0].dtype), *usable], dtype=drawn[0].dtype)
-    if not len(records):
-        raise UsageError(f"{type(policy).__name__} gives no finite action for any observation.")
-    return records[np.arange(max(len(records), 5)) % len(records)]
-
-
-def _copes_with(policy: Policy, record: Array) -> bool:
-    """Return whether no network gives a NaN for it, which a choice of action might hide."""
-    outputs: list[Any] = []
-    hooks = [
-        m.register_forward_hook(lambda *call: outputs.append(call[2])) for m in policy.children()
-    ]
-    try:
-        action = Agent(policy).act(as_value(policy.observation_space, record))
-    except (IndexError, RuntimeError, ValueError):
-        return False
-    finally:
-        for hook in hooks:
-            hook.remove()
-    has_nan = any(each.isnan().any() for each in outputs if isinstance(each, Tensor))
-    return bool(np.isfinite(action).all()) and not has_nan
-
-
-def _sample(space: Space, rng: np.random.Generator, name: str = "") -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _sample(part, rng, key) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_sample(part, rng) for part in space)
-    if name == MASK:
-        mask = rng.integers(2, size=space.shape)
-        mask.flat[rng.integers(mask.size)] = 1
-        return mask
-    if isinstance(space, spaces.Box) and space.dtype is not None and space.dtype.kind == "f":
-        # Some envs write a huge number where they mean no bound.
-        centre = np.clip(0, space.low, space.high)
-        low, high = (
-            np.where(np.abs(bound) < 1e4, bound, centre + side)
-            for bound, side in ((space.low, -3), (space.high, 3))
-        )
-        return rng.uniform(low, high, space.shape)
-    return space.sample()
-
-
-def _answers(policy: Policy, records: Array) -> Arrays:
-    """Return the agent's actions, and its states too if it carries any in tests."""
-    space, turns = policy.observation_space, []
-    for seed in (0, 1):
-        agent, actions, states = Agent(policy), [], []
-        start = agent._state
-        with GlobalStreams.forked(seed):
-            for n in range(len(records)):
-                actions.append(agent.act(as_value(space, records[[n]])))
-                states.append(agent._state[0].numpy().copy())
-        turns.append(np.array(actions))
-    if not np.array_equal(turns[0], turns[1], equal_nan=True):
-        raise UsageError(
-            f"{type(policy).__name__} acts at random even in tests, so no file could be checked "
-            "against it. Only an agent that is deterministic in tests can be exported."
-        )
-    carried = {} if agent._state is start else {_NEXT_STATE: np.array(states)}
-    return {"action": turns[0], **carried}
-
-
-def _difference(actions: Array, expected: Array) -> float:
-    """Beyond 1, actions are compared in proportion to their size, as float32 rounds them."""
-    if actions.shape != expected.shape:
-        raise TrainingError(f"The export answers with {actions.shape}, not {expected.shape}.")
-    difference = float(np.abs(actions.astype(float) - expected).max())
-    scale = max(1, np.abs(expected).max()) if expected.dtype.kind == "f" else 1
-    if not difference <= TOLERANCE * scale:
-        raise TrainingError(
-            f"The export's actions differ from the agent's by up to {difference:.3g}, so no file "
-            "was written."
-        )
-    return difference
-
-
 Loader: TypeAlias = Callable[[bytes], Callable[[Arrays], list[Array]]]
 
 
@@ -231,7 +147,7 @@ class _Signature(NamedTuple):
     def arguments(self, inputs: dict[str, Any]) -> tuple[Any, ...]:
         """Return the module's arguments, from values by the names of the file's inputs."""
         parts = {name: inputs[name] for name in self.observations}
-        state = [inputs[_STATE]] if _NEXT_STATE in self.outputs else []
+        state = [inputs[STATE]] if NEXT_STATE in self.outputs else []
         return parts if self.nested else parts["observation"], *state
 
 

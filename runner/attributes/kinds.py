@@ -6,6 +6,7 @@ import enum
 import fractions
 import functools
 import io
+import itertools
 import pathlib
 import sys
 import types
@@ -21,12 +22,23 @@ from runner.ownership import is_standard, is_users
 _SIMULATORS = {"mujoco", "ale_py", "vizdoom", "Box2D", "pygame", "dm_control", "glfw"}
 _RENDERERS = "gymnasium.envs.mujoco.mujoco_rendering"
 _STATELESS = {"logging", "re", "tempfile", "threading", "_thread", "weakref", "typing"}
+_STATELESS |= {"tqdm", "rich", "tensorboardX", "wandb", "mlflow"}  # they only show or record
+_WRITERS = ("runner.training", "torch.utils.tensorboard", "_csv.writer", "csv.DictWriter")
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 _VALUES = (
-    *(enum.Enum, pathlib.PurePath, fractions.Fraction, decimal.Decimal, complex, range),
+    *(
+        enum.Enum,
+        pathlib.PurePath,
+        fractions.Fraction,
+        decimal.Decimal,
+        complex,
+        range,
+        itertools.count,
+    ),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.timezone, frozenset),
     *(type(iter([0])), type(iter((0,))), type(iter(range(1)))),
 )
+OF_FUNCTIONS = ("__closure__", "__defaults__", "__kwdefaults__")
 _HOLDERS = (types.SimpleNamespace, types.MethodType, types.CellType, functools.partial)
 # They say how they are pickled, yet their attributes are their state.
 _OPEN = ("torch.nn", "torch.optim", "gymnasium")
@@ -53,11 +65,8 @@ def kind_of(value: Any) -> str:
     if isinstance(value, _CODE):
         return "code"
     writes_only = isinstance(value, io.IOBase) and (value.closed or not value.readable())
-    if (
-        writes_only
-        or kind.__module__ in _STATELESS
-        or kind.__module__.startswith("runner.training")
-    ):
+    is_writer = f"{kind.__module__}.{kind.__name__}".startswith(_WRITERS)
+    if writes_only or is_writer or kind.__module__.partition(".")[0] in _STATELESS:
         return "stateless"
     if isinstance(value, _VALUES):
         return "value"
@@ -76,7 +85,7 @@ def _is_plain(kind: Any) -> bool:
 def fields_of(value: Any) -> dict[str, Any]:
     """Return the attributes that hold the state of a value whose kind is "object"."""
     if isinstance(value, types.FunctionType):
-        return {"__closure__": value.__closure__}
+        return vars(value) | {name: getattr(value, name) for name in OF_FUNCTIONS}
     if isinstance(value, types.CellType):
         return {} if value == types.CellType() else {"cell_contents": value.cell_contents}
     if isinstance(value, types.MethodType):

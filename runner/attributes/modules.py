@@ -11,6 +11,7 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
+from runner.attributes.kinds import OF_FUNCTIONS
 from runner.attributes.tracker import Attributes
 from runner.ownership import is_installed, is_standard, is_users, names_in
 
@@ -24,33 +25,47 @@ class UserModules:
     def __init__(self, roots: Iterable[str], known: Mapping[str, Any]) -> None:
         self._modules = _reached(roots)
         self._earlier = set(sys.modules)
-        own = {name: module for name, module in self._modules.items() if is_own(name)}
-        classes = {
-            f"{name}.{kind.__qualname__}": kind
-            for name, module in own.items()
-            for kind in _defined_in(module, type)
-        }
-        # Only what some function mentions can change, or matter, while the run goes on.
-        used = set[str]().union(*(names_in(f.__code__) for f in _functions(own, classes)))
-        self._attributes = Attributes(
-            own | classes, known, lambda name: name in used and not name.startswith("__")
-        )
+        self._known, self._used = known, set(OF_FUNCTIONS)
+        self._attributes = self._follow([name for name in self._modules if is_own(name)])
+        self._later: dict[str, Attributes] = {}
         self._sources()
 
+    def _follow(self, names: list[str], *, saves_all: bool = False) -> Attributes:
+        holders: dict[str, Any] = {}
+        for name in names:
+            holders |= _holders_in(sys.modules[name], name, name)
+        # Only what some function mentions can change, or matter, while the run goes on.
+        for function in (each for each in holders.values() if isinstance(each, FunctionType)):
+            self._used |= {name for name in names_in(function.__code__) if name[:2] != "__"}
+        counts = frozenset(self._used).__contains__
+        return Attributes(holders, self._known, counts, saves_all=saves_all)
+
     def _sources(self) -> dict[str, str | None]:
-        later = {name: sys.modules[name] for name in sys.modules.keys() - self._earlier}
-        self._earlier |= later.keys()
-        self._modules |= {name: module for name, module in later.items() if is_own(name)}
+        later = sys.modules.keys() - self._earlier
+        self._earlier |= later
+        for name in sorted(filter(is_own, later)):
+            self._modules[name] = sys.modules[name]
+            self._later[name] = self._follow([name], saves_all=True)
         return {name: _digest_of(name) for name in self._modules}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"sources": self._sources(), "attributes": self._attributes.state_dict()}
+        return {
+            "sources": self._sources(),
+            "attributes": self._attributes.state_dict(),
+            "later": {name: each.state_dict() for name, each in self._later.items()},
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> list[str]:
         """Return, in words, each way in which the code or its state differs from the saved."""
         changed = [name for name, old in state["sources"].items() if _digest_of(name) != old]
         reasons = [f"the code of {name} has changed ({_file_of(name)})" for name in changed]
-        return reasons + self._attributes.load_state_dict(state["attributes"])
+        reasons += self._attributes.load_state_dict(state["attributes"])
+        for name, saved in state["later"].items():
+            if _file_of(name):
+                self._modules[name] = importlib.import_module(name)  # as the run had, by now
+                self._later[name] = self._follow([name], saves_all=True)
+                reasons += self._later[name].load_state_dict(saved)
+        return reasons
 
 
 def is_own(name: str) -> bool:
@@ -87,19 +102,21 @@ def _imported_by(module: ModuleType) -> set[str]:
     return names | {f"{module.__package__}.{name}" for name in names}
 
 
-def _defined_in(module: ModuleType, kind: Any) -> list[Any]:
-    values = vars(module).values()
-    return [v for v in values if isinstance(v, kind) and v.__module__ == module.__name__]
-
-
-def _functions(modules: Mapping[str, ModuleType], classes: Mapping[str, type]) -> Iterator[Any]:
-    for holder in [*modules.values(), *classes.values()]:
-        for value in list(vars(holder).values()):
-            function = value.fget if isinstance(value, property) else value
-            if isinstance(function, FunctionType | staticmethod | classmethod):
-                function = inspect.unwrap(function)  # type: ignore[arg-type]
-            if isinstance(function, FunctionType) and function.__module__ in modules:
-                yield function
+def _holders_in(holder: Any, path: str, module: str) -> dict[str, Any]:
+    """Return a module or a class, and the classes and functions that it defines, by path."""
+    found = {path: holder}
+    for name, value in list(vars(holder).items()):
+        value = value.fget if isinstance(value, property) else value
+        if isinstance(value, FunctionType | staticmethod | classmethod):
+            value = inspect.unwrap(value)  # type: ignore[arg-type]
+        if isinstance(value, FunctionType) and value.__module__ == module:
+            found[f"{path}.{name}"] = value
+        elif (
+            isinstance(value, type)
+            and f"{value.__module__}.{value.__qualname__}" == f"{path}.{name}"
+        ):
+            found |= _holders_in(value, f"{path}.{name}", module)
+    return found
 
 
 def _file_of(name: str) -> str | None:

@@ -6,10 +6,10 @@ others may share it.
 """
 
 import contextlib
-import copy
 import itertools
 import pickle
 import sys
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,11 +18,13 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from runner import generators
+from runner.attributes import memory
 from runner.attributes.kinds import fields_of, find, kind_of, name_of
 
 Node = Any
 
 MOST_NODES = 200_000  # in one attribute. A flat list or dict of scalars counts as one.
+TABLE = "table "  # before the fingerprint of a pandas table
 _SCALARS = frozenset((type(None), bool, int, float, str))
 _SHORT = 256  # bytes of an array that are written into its node
 _IMMUTABLE = ("tuple", "number", "value")
@@ -35,8 +37,13 @@ class TooLargeError(Exception):
 class Encoder:
     """One walk over some objects. `origins` and `known` name objects by their ids."""
 
-    def __init__(self, known: Mapping[int, str], origins: Mapping[int, str] | None) -> None:
-        self._known, self._origins = known, origins
+    def __init__(
+        self,
+        known: Mapping[int, str],
+        origins: Mapping[int, str] | None,
+        tensors: Mapping[int, Any],
+    ) -> None:
+        self._known, self._origins, self._tensors = known, origins, dict(tensors)
         self.paths: dict[int, str] = {}
         self.objects: dict[str, Any] = {}
         self.arrays: dict[str, Any] = {}  # by their digests, and not copied
@@ -58,21 +65,38 @@ class Encoder:
         if kind not in _IMMUTABLE:
             self.paths[id(value)], self.objects[path] = path, value
             origin = path if self._origins is None else self._origins.get(id(value))
+        if kind in ("array", "tensor") and origin is None:
+            owner = memory.owner_of(value, self._tensors, self._origins or {})
+            if owner is not None:
+                content = self.encode(owner, f"{path}.owner"), memory.layout_of(value, owner)
+                return "view", None, "", content
+            if kind == "tensor" and value.untyped_storage().nbytes() == value.nbytes:
+                self._tensors[value.untyped_storage().data_ptr()] = value
+        if kind == "array" and origin is not None and not value.flags.writeable:
+            return "stateless", origin, "", None  # perhaps a file that is too large to read
         return kind, origin, name_of(type(value)), self._inside(kind, value, path)
+
+    def _extras(self, container: Any, path: str) -> Node:
+        """Return the node of the attributes that a subclass of a container has beside its items."""
+        own = vars(container) if type(container).__dictoffset__ else {}
+        if isinstance(container, defaultdict):
+            own = own | {"default_factory": container.default_factory}
+        if own is container or not own:
+            return None
+        return "object", "", "", {k: self.encode(v, f"{path}.{k}") for k, v in sorted(own.items())}
 
     def _inside(self, kind: str, value: Any, path: str) -> Any:
         match kind:
             case "dict":
-                factory = self.encode(getattr(value, "default_factory", None), f"{path}.factory")
+                keys, items = self._items(value, f"{path}.keys"), self._items(value.values(), path)
+                return keys, items, self._extras(value, path)
+            case "list" | "tuple" | "set":
+                items = self._items(sorted(value, key=repr) if kind == "set" else value, path)
                 return (
-                    self._items(value, f"{path}.keys"),
-                    self._items(value.values(), path),
-                    factory,
+                    items,
+                    value.maxlen if isinstance(value, deque) else None,
+                    self._extras(value, path),
                 )
-            case "list" | "tuple":
-                return self._items(value, path), getattr(value, "maxlen", None)
-            case "set":
-                return self._items(sorted(value, key=repr), path), None
             case "array" | "number":
                 return self._content(np.asarray(value))
             case "tensor":
@@ -87,7 +111,8 @@ class Encoder:
                 fields = sorted(fields_of(value).items())
                 return {name: self.encode(item, f"{path}.{name}") for name, item in fields}
             case "value":
-                make, *rest = value.__reduce_ex__(2 if isinstance(value, frozenset) else 0)[:3]
+                with warnings.catch_warnings(action="ignore"):  # Python 3.12 warns of count's
+                    make, *rest = value.__reduce_ex__(2 if isinstance(value, frozenset) else 0)[:3]
                 if isinstance(value, complex):
                     make, rest = complex, [(value.real, value.imag)]
                 return make is iter, self.encode(tuple(rest), path)
@@ -119,6 +144,10 @@ class Encoder:
 def _fingerprint(value: Any) -> str | None:
     """Return what shows whether an object has changed. The pickle is never loaded."""
     with contextlib.suppress(Exception):  # a class may raise anything
+        if type(value).__module__.startswith("pandas") and hasattr(value, "to_numpy"):
+            # Reading a table fills caches, which a pickle would show.
+            rows = sys.modules["pandas"].util.hash_pandas_object(value).to_numpy()
+            return TABLE + xxh3_128_hexdigest(rows.tobytes())
         return xxh3_128_hexdigest(pickle.dumps(value))
     return None
 
@@ -133,7 +162,8 @@ def parts_of(node: Node) -> Iterator[tuple[str, str | None, str, Any]]:
     if kind in ("dict", "list", "tuple", "set"):
         for is_flat, items in content[: 2 if kind == "dict" else 1]:
             inner += [] if is_flat else items
-    elif kind in ("object", "generator", "value"):
+        inner.append(content[2])
+    elif kind in ("object", "generator", "value", "view"):
         inner = content.values() if kind == "object" else [content[kind == "value"]]
     for each in inner:
         yield from parts_of(each)
@@ -150,7 +180,15 @@ def digest_in(node: Node) -> str | None:
 def can_be_made(node: Node) -> bool:
     """Return whether a decoder has, or can make, the object of this node itself."""
     kind, origin, kind_name, content = node
-    if origin is not None or kind in ("known", "same", "bytes", "array", "number", "tensor"):
+    if origin is not None or kind in (
+        "known",
+        "same",
+        "bytes",
+        "array",
+        "number",
+        "tensor",
+        "view",
+    ):
         return True
     if kind == "code":
         return find(content) is not None
@@ -185,6 +223,11 @@ class Decoder:
                 return (
                     self._array(content).tobytes() if kind == "bytes" else self._array(content)[()]
                 )
+            case "view":
+                self._present[path] = memory.view_of(
+                    self.decode(content[0], f"{path}.owner"), content[1]
+                )
+                return self._present[path]
             case "tuple":
                 return tuple.__new__(find(kind_name), self._items(content[0], path))
             case "value":
@@ -196,6 +239,9 @@ class Decoder:
         value = self._first[origin] if origin is not None else self._make(node, path)
         self._present[path] = value
         self._fill(kind, value, content, path)
+        if kind in ("dict", "list", "set") and content[2]:
+            for name, inner in content[2][3].items():
+                object.__setattr__(value, name, self.decode(inner, f"{path}.{name}"))
         return value
 
     def _make(self, node: Node, path: str) -> Any:
@@ -218,8 +264,6 @@ class Decoder:
                 return held if type(held) is made else made(*bits)
             case "list" if made is deque:
                 return deque(maxlen=content[1])
-            case "dict" | "list" | "set" if type(held) is made:
-                return copy.copy(held)  # with any attributes of its own
         return made.__new__(made)
 
     def _fill(self, kind: str, value: Any, content: Any, path: str) -> None:
@@ -229,8 +273,6 @@ class Decoder:
                 value.clear()
                 for key, item in zip(keys, items, strict=True):
                     value[key] = item
-                if isinstance(value, defaultdict):
-                    value.default_factory = self.decode(content[2], f"{path}.factory")
             case "list" | "set":
                 items = self._items(content[0], path)
                 value.clear()
@@ -259,5 +301,5 @@ class Decoder:
     def _array(self, content: tuple[str, Any, list[int]]) -> Any:
         text, description, shape = content
         is_kept = text.startswith("#")
-        raw = self._arrays[text].copy() if is_kept else bytearray.fromhex(text)
-        return np.frombuffer(raw, np.lib.format.descr_to_dtype(description)).reshape(shape)
+        raw = self._arrays[text] if is_kept else bytes.fromhex(text)
+        return np.frombuffer(raw, np.lib.format.descr_to_dtype(description)).reshape(shape).copy()

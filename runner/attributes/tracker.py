@@ -8,10 +8,13 @@ from xxhash import xxh3_128_hexdigest
 
 from runner.attributes import nodes
 from runner.attributes.kinds import fields_of, find
-from runner.attributes.nodes import Decoder, Encoder, Node, TooLargeError
+from runner.attributes.memory import storage_of
+from runner.attributes.nodes import Decoder, Encoder, Node
 
 _ABSENT = ("absent", None, "", None)
-_TOO_LARGE = ("opaque", None, "too many objects", None)
+_UNREAD = ("opaque", None, "", None)
+_DATA = ("array", "tensor", "number", "list", "tuple", "dict", "known", "view")
+_LARGEST_CONSTANT = 1 << 22  # bytes
 
 
 def has_own_state(holder: Any) -> bool:
@@ -22,7 +25,9 @@ class Attributes:
     """Saves those attributes of the `holders` that have changed. All go by their names.
 
     `known` objects are saved elsewhere, and only referred to. `counts` chooses among a holder's
-    attributes. Of the holders in `trusted`, what cannot be saved is taken not to matter.
+    attributes. Of the holders in `trusted`, what cannot be saved is taken not to matter. Of those
+    in `with_constants`, small tables of data are saved even if they have not changed. `saves_all`
+    is for holders that may have changed before they were first seen.
     """
 
     def __init__(
@@ -31,38 +36,55 @@ class Attributes:
         known: Mapping[str, Any] | None = None,
         counts: Callable[[str], bool] = lambda name: True,
         trusted: Collection[str] = (),
+        with_constants: Collection[str] = (),
+        saves_all: bool = False,
     ) -> None:
         self._holders, self._counts, self._trusted = holders, counts, trusted
         self._known = {**(known or {}), **holders}
         self._names = {id(value): name for name, value in self._known.items()}
+        self._tensors: dict[int, Any] = {}
         self._first, encoder = self._encode(None)
         self._objects, self._origins = encoder.objects, encoder.paths
+        for value in [*self._known.values(), *self._objects.values()]:
+            if address := storage_of(value):
+                self._tensors.setdefault(address, value)
+        self._saves_all = saves_all
+        self._constants = [
+            key
+            for key, node in self._first.items()
+            if saves_all or (key[0] in with_constants and _is_small_table(node, encoder))
+        ]
         self._data = {
             key: _digest(node)
             for key, node in self._first.items()
-            if isinstance(node, tuple) and node[0] in ("array", "tensor")
+            if isinstance(node, tuple) and (node[0] in ("array", "tensor") or _is_table(node))
         }
 
     def _encode(self, origins: Mapping[int, str] | None) -> tuple[dict[Any, Node], Encoder]:
-        encoder, found = Encoder(self._names, origins), {}
+        encoder, found = Encoder(self._names, origins, self._tensors), {}
         for owner, holder in self._holders.items():
-            fields = vars(holder) if _is_shared(holder) else fields_of(holder)
+            fields = (
+                vars(holder) if isinstance(holder, type | types.ModuleType) else fields_of(holder)
+            )
             for name in sorted(filter(self._counts, fields)):
                 encoder.nodes_left = nodes.MOST_NODES
                 try:
                     found[owner, name] = encoder.encode(fields[name], f"{owner}.{name}")
-                except (TooLargeError, RecursionError):
-                    found[owner, name] = _TOO_LARGE
+                except Exception:  # it is too large, or of a class that objects to being read
+                    found[owner, name] = _UNREAD
         return found, encoder
 
     def state_dict(self) -> dict[str, Any]:
         now, encoder = self._encode(self._origins)
         changed = {key: now.get(key, _ABSENT) for key in _differing(now, self._first)}
+        constants = [key for key in self._constants if key not in changed]
+        changed |= {key: now[key] for key in constants}
         parts = (part for node in changed.values() for part in nodes.parts_of(node))
         digests = filter(None, map(nodes.digest_in, parts))
         shared = (key for key in changed if _is_shared(self._holders[key[0]]))
         return {
             "changed": changed,
+            "constants": constants,
             "arrays": {digest: encoder.arrays[digest].copy() for digest in digests},
             "data": {key: digest for key, digest in self._data.items() if key not in changed},
             "began_as": {key: _digest(self._first.get(key, _ABSENT)) for key in shared},
@@ -85,12 +107,17 @@ class Attributes:
                 key: node
                 for key, node in state["changed"].items()
                 if key[0] in self._holders and key[1] not in new_settings
+                if not (new_settings and key in state["constants"])  # they may follow from those
             }
         )
         for _ in range(2):  # an attribute may refer to a part of one that is restored after it
             self._put_back(wanted, state)
         now, _ = self._encode(self._origins)
         wrong = [key for key in _differing(now, wanted) if not _is_simulated(wanted.get(key))]
+        # Where one attribute has kept its holder from being restored, that one is the cause.
+        causes = {key for key in wrong if not _can_be_made(wanted.get(key, _ABSENT))}
+        spared = {owner for owner, _ in causes}
+        wrong = [key for key in wrong if key in causes or key[0] not in spared]
         wrong += [key for key, node in wanted.items() if self._hides_state(key[0], node)]
         reasons = [
             f"{owner}.{name} could not be saved or restored"
@@ -129,7 +156,9 @@ class Attributes:
         """A global may hold what other runs of this process have put there, which must stay."""
         began_as = _digest(self._first.get(key, _ABSENT))
         is_single = not isinstance(node, tuple) or node[0] in ("generator", "number")
-        return _can_be_made(node) and (is_single or state["began_as"].get(key) == began_as)
+        return _can_be_made(node) and (
+            is_single or self._saves_all or state["began_as"].get(key) == began_as
+        )
 
     def _hides_state(self, owner: str, node: Node) -> bool:
         """Return whether it holds an object of which nothing can be read, not even a change."""
@@ -141,8 +170,24 @@ class Attributes:
         return bool(unread)
 
 
+def _is_small_table(node: Node, encoder: Encoder) -> bool:
+    parts = list(nodes.parts_of(node))
+    size = sum(len(encoder.arrays[key]) for key in filter(None, map(nodes.digest_in, parts)))
+    is_data = parts and all(part[0] in _DATA for part in parts)
+    has_values = any(part[0] in ("array", "tensor") or _has_scalars(part) for part in parts)
+    return bool(is_data) and has_values and size <= _LARGEST_CONSTANT
+
+
+def _has_scalars(node: Node) -> bool:
+    return node[0] in ("list", "tuple") and node[3][0][0] and bool(node[3][0][1])
+
+
 def _is_shared(holder: Any) -> bool:
-    return isinstance(holder, type | types.ModuleType)
+    return isinstance(holder, type | types.ModuleType | types.FunctionType)
+
+
+def _is_table(node: Node) -> bool:
+    return node[0] == "opaque" and str(node[3]).startswith(nodes.TABLE)
 
 
 def _iterates(kind: Any) -> bool:

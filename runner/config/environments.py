@@ -11,6 +11,7 @@ from runner.envs.factory import EnvFactory
 from runner.envs.layers import Wrapping
 from runner.envs.native import NativePool
 from runner.envs.pool import Pool
+from runner.envs.processes import SubprocessPool
 from runner.envs.rewards import RewardMetric
 from runner.envs.vectors import make_vector
 from runner.errors import UsageError
@@ -66,9 +67,9 @@ def _pool(config: dict[str, Any], seed: int, most: int | None) -> Pool:
     count = make_pool.keywords["num_envs"]
     restore = training and config["env"]["restore"]
     pool: Pool = make_pool(make_env, seed, restore, num_envs=min(most or count, count))
-    if training and "num_workers" in config["collector"]:
+    if training and isinstance(pool, SubprocessPool) and "num_workers" in config["collector"]:
         # Each worker has global generators of its own, so a resume needs as many.
-        config["collector"]["num_workers"] = getattr(pool, "num_workers", None)
+        config["collector"]["num_workers"] = pool.num_workers
     if config["env"]["action_mask"] != "auto":
         return pool
     try:

@@ -56,7 +56,6 @@ class Engine:
         self.device = device
         self.graphs: list[Graph] = []
         self.compiled: list[Compiled] = []
-        self.check_seconds = 0.0
         # If set, a graph that fails on its first real batch turns all eager, and this is told why.
         self.on_fallback: Callable[[str], None] | None = None
         self._changed: dict[str, None] = {}
@@ -72,7 +71,7 @@ class Engine:
         return self.graphs[-1]
 
     def compile(self, model: nn.Module) -> None:
-        """Raises UntraceableError or CompilerError, and then every graph is still eager."""
+        """If it raises, mostly UntraceableError or CompilerError, every graph is still eager."""
         if self.device.type == "cpu":
             toolchain()  # without a compiler, fail before the work of tracing
         traces = [_inspect(graph, model) for graph in self.graphs]
@@ -84,10 +83,11 @@ class Engine:
         for each in compiled:
             if reason := self._disagreement(each, second_step=True):
                 raise UntraceableError(f"{each.graph.name} cannot be compiled: {reason}")
-        self.compiled, self._model = compiled, model
+        self._model = model
         self._names = set[str]().union(*(traced.names for traced in traces))
         self._retrace_seconds, self._began = 0.0, time.monotonic()
         self._watch()
+        self.compiled = compiled
         self._doubt()
 
     def _build(self, traces: list[Traced]) -> list[tuple[Callable[[], None], str | None]]:
@@ -177,7 +177,7 @@ class Engine:
             self._watch()
 
     def _fault(self, compiled: Compiled, *, trace_anew: bool) -> str | None:
-        began, traced = time.monotonic(), compiled.traced
+        traced = compiled.traced
         try:
             if trace_anew and not traced.matches(
                 retrace(compiled.graph.function, self._model, traced)
@@ -188,8 +188,6 @@ class Engine:
             return self._disagreement(compiled)
         except UntraceableError as error:
             return str(error)
-        finally:
-            self.check_seconds += time.monotonic() - began
 
     def _disagreement(self, compiled: Compiled, *, second_step: bool = False) -> str | None:
         if ranks.size() > 1 and self.device.type == "cuda":

@@ -112,9 +112,8 @@ def _refuse_side_effects(state: PythonState) -> None:
     """A replay repeats the tensor operations alone, so state kept in Python would freeze."""
     for generator in state.drawn_from():
         raise UntraceableError(f"it draws from {generator}, not from torch's")
-    for path in state.changes():
-        if not path.endswith("training"):
-            raise UntraceableError(f"it assigns to {path}; change a buffer in place instead")
+    for path in state.assignments():
+        raise UntraceableError(f"it assigns to {path}; change a buffer in place instead")
 
 
 def _signature(program: Program) -> list[Any]:

@@ -1,8 +1,10 @@
 """The Python objects that a policy's code can reach. A trace takes their values for constants."""
 
 import functools
+import io
 import pickle
 import random
+import sys
 import types
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -12,12 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
+from xxhash import xxh3_128_digest
 
 from runner import generators
 from runner.ownership import is_installed, is_standard, is_users, names_in, users_classes
 
 _SCALARS = (type(None), bool, int, float, str, bytes, np.generic)
-_LARGEST_ARRAY = 1 << 16  # bytes. Larger ones are left to the comparison with an eager step.
+_LARGEST_ARRAY = 1 << 24  # bytes. Larger ones are left to the comparison with an eager step.
+_BY_ANY_NAME = {"getattr", "vars", "__dict__", "globals", "attrgetter"}
 _CHILDREN = ("_modules", "_parameters", "_buffers")
 _ABSENT = object()
 
@@ -27,6 +31,7 @@ class _Container(NamedTuple):
     live: Any
     copy: Any
     owner: Any  # the object whose attributes these are, if any
+    names: Collection[str] | None = None  # of the attributes that matter; None for all
 
 
 class _Probe(NamedTuple):
@@ -50,6 +55,7 @@ class PythonState:
         self._probes: list[_Probe] = []
         self._generators: list[tuple[str, Any, bytes, Any]] = []
         self._seen: dict[int, Any] = {}
+        self._foreign: tuple[str, ...] = ()  # the paths of other libraries' objects
         self.tensors: dict[str, Tensor] = {}
         self.iterators: list[str] = []  # whose position cannot be read
         self.code: dict[str, Any] = {}  # the user's classes and functions
@@ -81,12 +87,12 @@ class PythonState:
         elif isinstance(value, np.ndarray):
             if value.nbytes <= _LARGEST_ARRAY and value.flags.writeable:
                 kept = value.copy()
-                self._probe(path, value.tobytes, lambda _: np.copyto(value, kept))
+                self._probe(path, lambda: _digest(value), lambda _: np.copyto(value, kept))
         elif generators.is_generator(value):
             if self._draws:
                 state = generators.state_of(value)
                 self._generators.append((path, value, pickle.dumps(state), state))
-        elif isinstance(value, Iterator):
+        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             self.iterators.append(path)
         elif isinstance(value, dict | list | tuple | set | deque):
             self._visit_items(path, value)
@@ -116,7 +122,13 @@ class PythonState:
         name = function.__qualname__
         if is_users(module := function.__globals__.get("__name__")):
             self.code[f"{module}.{name}"] = function
-            self._attributes(module or "", function.__globals__, None, names_in(function.__code__))
+            names = names_in(function.__code__)
+            self._attributes(
+                module or "", function.__globals__, None, None if "globals" in names else names
+            )
+            self._queue += [
+                (each, sys.modules[each]) for each in names & sys.modules.keys()
+            ]  # imports
             self._queue.append((name, (function.__defaults__, function.__kwdefaults__)))
             self._attributes(name, vars(function), function, self._names)
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -131,17 +143,26 @@ class PythonState:
             if is_users(value.__name__) and not is_installed(vars(value).get("__file__")):
                 self._attributes(value.__name__, vars(value), value, self._names)
             return
-        for kind in users_classes(value):
+        kinds, names = list(users_classes(value)), self._names
+        is_network = isinstance(value, nn.Module) or (
+            isinstance(value, type) and issubclass(value, nn.Module)
+        )
+        if not is_network and kinds and all(map(_is_library_s, kinds)):
+            kinds = []
+            self._foreign += (f"{path}.",)
+        if any(_BY_ANY_NAME & _names_in_methods(kind) for kind in kinds):
+            names = None
+        for kind in kinds:
             if f"{kind.__module__}.{kind.__qualname__}" not in self.code or kind is value:
                 self.code[f"{kind.__module__}.{kind.__qualname__}"] = kind
-                self._attributes(kind.__qualname__, vars(kind), kind, self._names)
+                self._attributes(kind.__qualname__, vars(kind), kind, names)
             for name, member in vars(kind).items():
                 if isinstance(member, types.MemberDescriptorType) and not isinstance(value, type):
                     self._slot(f"{path}.{name}", value, name)
         plain = type(value).__name__ in ("SimpleNamespace", "Namespace")
         ours = plain or not is_standard(type(value).__module__)
         if ours and hasattr(value, "__dict__") and not isinstance(value, type):
-            self._attributes(path, vars(value), value, self._names)
+            self._attributes(path, vars(value), value, names)
 
     def _attributes(
         self, path: str, live: Mapping[str, Any], owner: Any, names: Collection[str] | None
@@ -149,7 +170,9 @@ class PythonState:
         key = id(owner if isinstance(owner, type) else live) + 1  # apart from the objects' own
         if key not in self._seen and (live or not isinstance(owner, types.FunctionType)):
             self._seen[key] = live
-            self._containers.append(_Container(path, live, dict(live), owner or live))
+            # Many functions share a module's globals, each with names of its own.
+            owner, watched = (live, self._names) if owner is None else (owner, names)
+            self._containers.append(_Container(path, live, dict(live), owner, names and watched))
         for name, item in live.items():
             if isinstance(owner, nn.Module) and name in vars(_BARE):
                 # Hooks that are added to an empty dict show in the count of handles.
@@ -198,16 +221,21 @@ class PythonState:
             changed += [f"{path}.requires_grad"] * (trained != was_trained)
         return changed
 
+    def assignments(self) -> list[str]:
+        """Return the changes, but for modes and for the caches that other libraries fill."""
+        changes = (path for path in self.changes() if not path.startswith(self._foreign))
+        return [path for path in changes if not path.endswith("training")]
+
     def has_new_hooks(self) -> bool:
         return self._hooks_made != RemovableHandle.next_id
 
     def _changes_in(self, container: _Container) -> Iterator[str]:
-        path, live, copy, owner = container
+        path, live, copy, owner, names = container
         if isinstance(copy, dict):
             for key in _changed_keys(live, copy):
                 if owner is None:
                     yield _item_path(path, key)
-                elif not key.startswith("__") and (self._names is None or key in self._names):
+                elif not key.startswith("__") and (names is None or key in names):
                     yield f"{path}.{key}".lstrip(".")
         elif len(live) != len(copy) or not (
             live == copy if isinstance(copy, set) else all(map(_same, live, copy))
@@ -225,7 +253,7 @@ class PythonState:
     def undo(self) -> None:
         """Put everything back, but for the contents of tensors."""
         for container in self._containers:
-            _, live, copy, owner = container
+            _, live, copy, owner, _ = container
             if isinstance(owner, type):
                 for key in _changed_keys(live, copy):
                     setattr(owner, key, copy[key]) if key in copy else delattr(owner, key)
@@ -246,6 +274,21 @@ class PythonState:
 
 
 _BARE = nn.Module()
+
+
+def _is_library_s(kind: type) -> bool:
+    return is_installed(getattr(sys.modules.get(kind.__module__), "__file__", None))
+
+
+def _names_in_methods(kind: type) -> set[str]:
+    methods = (each for name, each in vars(kind).items() if name != "__init__")
+    return set().union(
+        *(names_in(m.__code__) for m in methods if isinstance(m, types.FunctionType))
+    )
+
+
+def _digest(array: Any) -> bytes:
+    return xxh3_128_digest(array.tobytes())
 
 
 def _item_path(path: str, key: Any) -> str:

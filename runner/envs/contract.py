@@ -75,7 +75,7 @@ class Conforming(Passive):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self._check = checker(env.observation_space)
+        self._check = checker(env.observation_space, env.action_space)
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         outcome = self.env.reset(**kwargs)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,8 @@ def _leaf_checker(space: Space, field: str) -> Check:
             array = np.asarray(value)
         except (TypeError, ValueError, RuntimeError) as error:
             raise misfit(value, f"is no array of numbers ({error})") from None
+        if array.dtype.hasobject and all(isinstance(x, Real | np.bool_) for x in array.flat):
+            array = array.astype(float)  # as a row of a table with columns of several types is
         if array.dtype.kind not in "biuf":
             raise misfit(value, "is no array of real numbers")
         if array.shape != shape:

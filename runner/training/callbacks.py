@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, ItemsView, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from runner.collect.steps import Step
@@ -63,6 +64,7 @@ class Callback:
 
 
 _HOOKS = [name for name in vars(Callback) if not name.startswith("_")]
+_METHODS = (FunctionType, staticmethod, classmethod)
 
 
 class Callbacks:
@@ -120,10 +122,10 @@ def _check(name: str, callback: Any) -> None:
     called = {used for key, code in codes.items() for used in names_in(code) - {key}}
     hooks = {_plain(hook): hook for hook in _HOOKS}
     for method in sorted(members.keys() - called - set(_HOOKS)):
-        if method.startswith("__") or not callable(getattr(callback, method, None)):
+        if method.startswith("__") or not isinstance(members[method], _METHODS):
             continue
-        near = difflib.get_close_matches(_plain(method), hooks, n=1, cutoff=0.8)
-        if near and not (method.startswith("_") and _defines(callback, hooks[near[0]])):
+        near = difflib.get_close_matches(_plain(method), hooks, n=1, cutoff=0.81)
+        if near and not _defines(callback, hooks[near[0]]):
             raise UsageError(
                 f"callbacks.{name} has no hook {method}. Did you mean {hooks[near[0]]}?"
             )

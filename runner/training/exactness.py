@@ -45,6 +45,16 @@ class Surroundings:
         roots = {kind.__module__ for each in known.values() for kind in users_classes(each)}
         self._roots = roots | set(modules)
         self._modules = UserModules(self._roots, known)
+        self._modules_before_test: dict[str, Any] | None = None
+
+    def begin_test(self) -> None:
+        """Until `end_test`, checkpoints leave out what the test does: it would be run again."""
+        self._modules_before_test = self._modules.state_dict()
+
+    def end_test(self) -> None:
+        self._modules_before_test = None
+        if self._tester:
+            self._tester.note_state()
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -52,7 +62,7 @@ class Surroundings:
             "total_steps": self._trainer.total_steps,
             "callbacks": {name: each.state_dict() for name, each in self._callbacks.items()},
             "tester": self._tester and self._tester.state_dict(),
-            "modules": self._modules.state_dict(),
+            "modules": self._modules_before_test or self._modules.state_dict(),
             "nondeterministic": sorted(self._trainer.parts.nondeterministic),
         }
 

@@ -187,10 +187,10 @@ class Loop:
         """Write what they have logged since. A name that this step has already must wait."""
         logged, names = self._run._logged, self.progress.logged_names
         new = {name: logged.pop(name) for name in list(logged) if name not in names}
-        if new and ranks.rank() == 0:
+        if new:
             self._metrics.write(self.trainer.step, new)
         names += new
-        return bool(new) and ranks.size() == 1
+        return bool(new)
 
     def _end_epoch(self, *, is_early: bool) -> None:
         trainer, progress = self.trainer, self.progress
@@ -201,9 +201,11 @@ class Loop:
             if progress.announced_step != trainer.step:
                 progress.announced_step = trainer.step
                 self._callbacks.call("before_test", self._view())
+            self.surroundings.begin_test()
             test = ranks.gather(self._test())[0]
             if test is None:
                 return  # the resumed run tests again
+            self.surroundings.end_test()
             self._take_in(test)
             self._ask_to_stop(self._callbacks["should_stop"])
             self._log_for_callbacks()
@@ -216,9 +218,7 @@ class Loop:
         episodes, seed = self.trainer.episode_per_test, self.trainer.parts.seed
         with contextlib.suppress(Interrupted):
             if self._tester is not None:
-                summary = self._tester.test(episodes, seed, self._interrupts.check)
-                self._tester.note_state()
-                return summary
+                return self._tester.test(episodes, seed, self._interrupts.check)
         return None
 
     def _take_in(self, test: Summary) -> None:

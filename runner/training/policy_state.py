@@ -8,6 +8,7 @@ from torch import nn
 from runner.attributes import Attributes
 from runner.nets.optimizers import Optimizer
 from runner.nets.rate import Rate
+from runner.ownership import users_classes
 
 
 def parts_of(policy: nn.Module) -> dict[str, Any]:
@@ -30,7 +31,9 @@ class PolicyState:
             for name, rate in modules.items()
             if isinstance(rate, Rate)
         }
-        self._attributes = Attributes(modules, parts_of(policy))
+        # A user's module may have drawn constants, which a policy built for loading would not have.
+        own = [name for name, module in modules.items() if any(users_classes(module))]
+        self._attributes = Attributes(modules, parts_of(policy), with_constants=own)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -38,6 +41,7 @@ class PolicyState:
                 name: (given, rate.value.item()) for name, (rate, given) in self._rates.items()
             },
             "frozen": [name for name, p in self._policy.named_parameters() if not p.requires_grad],
+            "hooked": self._hooked(),
             "attributes": self._attributes.state_dict(),
         }
 
@@ -49,4 +53,9 @@ class PolicyState:
         for name, parameter in self._policy.named_parameters():
             if name in state["frozen"]:
                 parameter.requires_grad_(False)
-        return self._attributes.load_state_dict(state["attributes"], new_settings)
+        lost = [name for name in state["hooked"] if name not in self._hooked()]
+        reasons = [f"the hook on the gradient of {name} could not be saved" for name in lost]
+        return reasons + self._attributes.load_state_dict(state["attributes"], new_settings)
+
+    def _hooked(self) -> list[str]:
+        return [name for name, p in self._policy.named_parameters() if p._backward_hooks]

@@ -50,10 +50,11 @@ def start_engine(trainer: Trainer, mode: Mode, on_fallback: Callable[[], None]) 
     engine = trainer.parts.engine
     try:
         engine.compile(trainer.policy)
-    except COMPILE_ERRORS as error:
+    except Exception as error:  # whatever it is, eager training may well succeed
+        reason = error if isinstance(error, COMPILE_ERRORS) else f"compiling raised {error!r}"
         if mode == "compiled":
-            raise UsageError(f"engine.mode=compiled: {error}. Use engine.mode=eager.") from error
-        log.warning(_EAGER, error)
+            raise UsageError(f"engine.mode=compiled: {reason}. Use engine.mode=eager.") from error
+        log.warning(_EAGER, reason)
     if mode == "auto" and ranks.size() == 1:  # ranks must all round alike
         engine.on_fallback = fall_back
 

@@ -107,6 +107,8 @@ class Study:
         names = [task.name for task in self.tasks]
         for name in self.references.keys() - names:
             raise UsageError(f"--reference: no run is on {name}. {suggest(name, names)}")
+        if self.references and len(names) == 1:
+            self.notes.append("--reference has no effect, since it scales returns across envs.")
         self._add_notes()
 
     def _grouped(self, runs: list[Run]) -> list[tuple[str, bool, list[Group]]]:

@@ -77,7 +77,9 @@ def _reference(text: str) -> tuple[str, tuple[float, float]]:
         low, high = map(float, scores.split(","))
         if name and -math.inf < low < high < math.inf:
             return name.strip(), (low, high)
-    raise argparse.ArgumentTypeError(f"{text} should be ENV=LOW,HIGH, as in Pendulum-v1=-1200,-150")
+    raise argparse.ArgumentTypeError(
+        f"{text} should be ENV=LOW,HIGH with LOW < HIGH, as in A-v0=-9,1"
+    )
 
 
 def _folder(name: str) -> Path:
