@@ -37,9 +37,9 @@ COMMON = (
     "~preset device=cpu policy.hidden_sizes=[16] trainer.batch_size=16 trainer.total_steps=900 "
     "trainer.step_per_log=70"
 )
-WALKS = ["env=user_state:Walk", "env=user_state:Hardening", "env=user_state:SavedWalk"]
-WALKS += [f"{WALKS[2]} +env.kwargs.source={source}" for source in ("numpy", "python", "module")]
-WALKS += [f"{WALKS[2]} +env.kwargs.ordered=true", f"{WALKS[0]} +env.kwargs.source=numpy"]
+DRIFTS = ["env=user_state:Drift", "env=user_state:Hardening", "env=user_state:SavedDrift"]
+DRIFTS += [f"{DRIFTS[2]} +env.kwargs.source={source}" for source in ("numpy", "python", "module")]
+DRIFTS += [f"{DRIFTS[2]} +env.kwargs.ordered=true", f"{DRIFTS[0]} +env.kwargs.source=numpy"]
 CLOCKS = {"step", "time", "train/seconds", "train/info/episode/t", "test/info/episode/t"}
 PENDULUM = "env=Pendulum-v1 env.max_episode_steps=41"
 WRAPPERS = [f"user_state.{name}" for name in ("Shaky", "Centred")]
@@ -56,10 +56,10 @@ def random_settings(rng: random.Random) -> list[str]:
 
     policy = one("dqn", "dqn", "c51", "sac", "td3", "ppo", "ppo", "a2c", "bc", "iql")
     offline = policy in ("bc", "iql")
-    env = PENDULUM if offline or policy == "td3" else one(*WALKS, PENDULUM, "env=CartPole-v1")
+    env = PENDULUM if offline or policy == "td3" else one(*DRIFTS, PENDULUM, "env=CartPole-v1")
     env = "env=CartPole-v1" if env == PENDULUM and policy in ("dqn", "c51") else env
     wrappers = WRAPPERS + ["user_state.Novelty", "user_state.Slips"] * (env != PENDULUM)
-    wrappers += ["gymnasium.wrappers.NormalizeObservation"] * (env not in WALKS and not offline)
+    wrappers += ["gymnasium.wrappers.NormalizeObservation"] * (env not in DRIFTS and not offline)
     words = [COMMON, env, f"policy={policy} seed={rng.randrange(1000)}", *some(wrappers, "wrapper")]
     words += some(
         [f"user_state.{n}" for n in ("SetsRate", "PaysPerCheckpoint", "Plateau")], "callbacks"

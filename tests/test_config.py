@@ -222,6 +222,7 @@ def test_the_saved_config_is_enough_to_run_it_again():
     assert yaml.safe_load((first.path / "config.yaml").read_text())["engine"] == {
         "mode": "eager",
         "threads": 1,
+        "dump": False,
     }
     cli(["--config-path", str(first.path.relative_to(Path.cwd())), "hydra.run.dir=zwei (é)"])
     assert_same_run(first.path, "zwei (é)")

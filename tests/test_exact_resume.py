@@ -68,13 +68,13 @@ def callback(name):
     return f"+callbacks.it._target_=user_state.{name}"
 
 
-WALK, SAVED = "env=user_state:Walk", "env=user_state:SavedWalk"
+DRIFT, SAVED = "env=user_state:Drift", "env=user_state:SavedDrift"
 WORKERS = "collector=subprocess collector.num_envs=2"
 CARRIED = [
-    *(f"{WALK} {callback(name)}" for name in ("SetsRate", "PaysPerCheckpoint", "Plateau")),
+    *(f"{DRIFT} {callback(name)}" for name in ("SetsRate", "PaysPerCheckpoint", "Plateau")),
     *(
         f"{env} {wrapper(w)}"
-        for env in (WALK, SAVED)
+        for env in (DRIFT, SAVED)
         for w in ("Novelty", "Shaky", "Centred", "Slips")
     ),
     f"env=CartPole-v1 {wrapper('gymnasium.wrappers.NormalizeObservation')}",
@@ -96,9 +96,9 @@ def test_state_is_carried_over_a_kill(settings):
 @pytest.mark.parametrize("step", [80, 90])
 @pytest.mark.parametrize("name", ["PaysPerCheckpoint", "Plateau"])
 def test_the_extra_checkpoint_of_a_ctrl_c_changes_nothing(name, step):
-    resumed = resume(interrupted(step, *DQN, WALK, callback(name)))
+    resumed = resume(interrupted(step, *DQN, DRIFT, callback(name)))
     assert resumed.resume_exact
-    assert_same_run(resumed.path, straight(*DQN, WALK, callback(name)))
+    assert_same_run(resumed.path, straight(*DQN, DRIFT, callback(name)))
 
 
 class InterruptsATest(user_state.gym.Wrapper):
@@ -130,7 +130,7 @@ def test_an_abandoned_test_leaves_no_trace():
 
 def test_state_in_unusual_places_is_carried_into_a_new_process():
     Path("late_settings.py").write_text("GAIN = 1.0\n")
-    run = (*DQN, WALK, callback("Scattered"), "~preset tracker=[] device=cpu")
+    run = (*DQN, DRIFT, callback("Scattered"), "~preset tracker=[] device=cpu")
     cli(*run, "hydra.run.dir=whole")
     cli(*run, signal_at(90, "SIGKILL"), "hydra.run.dir=run", status=-signal.SIGKILL)
     cli("resume=run")
@@ -153,7 +153,7 @@ def test_workers_keep_their_generators_on_fewer_cores(monkeypatch):
         (f"{SAVED} {wrapper('Streamed')}", "Streamed.bonuses"),
         (f"{SAVED} {wrapper('Streamed')} {WORKERS}", "Streamed.bonuses"),
         ("env=user_state:Connected", "Connected.line"),
-        (f"{WALK} {callback('ClipsGradients')}", "the hook on the gradient of q.layers.0.weight"),
+        (f"{DRIFT} {callback('ClipsGradients')}", "the hook on the gradient of q.layers.0.weight"),
     ],
 )
 def test_state_that_cannot_be_saved_is_named(settings, named, caplog):
@@ -172,7 +172,7 @@ def test_the_run_s_own_code_comes_first_and_an_edit_is_named():
         file.write("from my_settings import LIMIT\n")
     Path("mine/my_settings.py").write_text("LIMIT = 1\n")
     kill, quiet = signal_at(90, "SIGKILL"), "~preset tracker=[] hydra.run.dir=../run"
-    cli(*DQN, "env=my_envs:Walk", kill, quiet, cwd="mine", status=-signal.SIGKILL)
+    cli(*DQN, "env=my_envs:Drift", kill, quiet, cwd="mine", status=-signal.SIGKILL)
     shutil.copytree("run", "copy")
     cli("resume=../run", cwd="other")
     assert report("run")["resume_exact"]
@@ -236,7 +236,7 @@ def test_each_setting_that_a_resume_accepts_takes_effect(name, kind):
 
 
 def test_a_new_support_takes_effect_and_a_new_start_is_refused():
-    path = interrupted(50, *DQN, WALK, "policy=c51 policy.noisy=true")
+    path = interrupted(50, *DQN, DRIFT, "policy=c51 policy.noisy=true")
     with pytest.raises(runner.UsageError, match=r"policy\.noisy_std sets where .* starts"):
         resume(path, "policy.noisy_std=0.1")
     assert (
@@ -245,9 +245,9 @@ def test_a_new_support_takes_effect_and_a_new_start_is_refused():
 
 
 def test_a_callback_s_rate_gives_way_to_the_user_s_and_a_schedule_says_that_it_wins(caplog):
-    resume(interrupted(50, *DQN, WALK, callback("SetsRate"), SPY), "policy.lr=0.5")
+    resume(interrupted(50, *DQN, DRIFT, callback("SetsRate"), SPY), "policy.lr=0.5")
     assert Spy.instances[-1].run.policy.lr.value == 0.5
-    train(*DQN, WALK, callback("SetsRate"), "policy.lr=lin_1e-3")
+    train(*DQN, DRIFT, callback("SetsRate"), "policy.lr=lin_1e-3")
     assert caplog.text.count("its schedule sets it again") == 1
 
 
@@ -255,7 +255,7 @@ URL = "db://me:secret@host/data"
 
 
 def test_a_password_is_asked_for_by_name_and_can_be_given_again():
-    path = interrupted(50, *DQN, WALK, f"+env.kwargs.url={URL}")
+    path = interrupted(50, *DQN, DRIFT, f"+env.kwargs.url={URL}")
     with pytest.raises(runner.UsageError, match=r"env\.kwargs\.url had a password"):
         resume(path)
     assert (
@@ -268,7 +268,7 @@ def test_a_password_is_asked_for_by_name_and_can_be_given_again():
 
 def test_a_password_from_the_environment_is_read_again(monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", "secret")
-    path = interrupted(50, *DQN, WALK, "+env.kwargs.url='db://me:${oc.env:DB_PASSWORD}@host/data'")
+    path = interrupted(50, *DQN, DRIFT, "+env.kwargs.url='db://me:${oc.env:DB_PASSWORD}@host/data'")
     monkeypatch.delenv("DB_PASSWORD")
     with pytest.raises(runner.UsageError, match="DB_PASSWORD"):
         resume(path)
@@ -289,7 +289,7 @@ def test_a_password_from_the_environment_is_read_again(monkeypatch):
 )
 def test_a_larger_budget_is_exact_only_if_it_equals_a_straight_run(first, more, reason):
     run = (
-        f"{WALK} policy=ppo trainer.step_per_collect=16 trainer.step_per_epoch=32 {more}",
+        f"{DRIFT} policy=ppo trainer.step_per_collect=16 trainer.step_per_epoch=32 {more}",
         "trainer.step_per_log=16 trainer.episode_per_test=1 trainer.repeat_per_collect=1",
     )
     longer = resume(train(*run, f"trainer.total_steps={first}").path, "trainer.total_steps=96")
@@ -347,7 +347,7 @@ def test_a_lost_best_agent_is_mended_or_else_replaced_and_said(
 
 
 def test_a_cut_record_is_said_and_stays_readable():
-    path = crashed(*DQN, WALK)
+    path = crashed(*DQN, DRIFT)
     os.truncate(path / "metrics.jsonl", 150)
     assert resume(path).inexact_reasons == ["metrics.jsonl was cut off, so the curves have a gap"]
     assert [step for step, _ in curve(path, "test/return")] == [0, 120, 160]
@@ -363,7 +363,7 @@ class Logs:
 
 
 def test_what_the_last_hooks_log_is_written_once():
-    path = train(*DQN, WALK, f"+callbacks.it._target_={__name__}.Logs").path
+    path = train(*DQN, DRIFT, f"+callbacks.it._target_={__name__}.Logs").path
     for _ in range(2):
         assert curve(path, "before") == [(step, step) for step in range(0, 161, 40)]
         assert curve(path, "after") == [(160, 1)]

@@ -12,7 +12,7 @@ from gymnasium import spaces
 WEATHER = np.random.default_rng(0)
 
 
-class Walk(gym.Env):
+class Drift(gym.Env):
     """A noisy walk along a line. `source` is the generator that it draws from."""
 
     action_space = spaces.Discrete(3)
@@ -44,7 +44,7 @@ class Walk(gym.Env):
         return self.observe(), -abs(self.place), False, self.age == 17, {}
 
 
-class SavedWalk(Walk):
+class SavedDrift(Drift):
     def state_dict(self):
         return {"place": self.place, "age": self.age}
 
@@ -52,7 +52,7 @@ class SavedWalk(Walk):
         vars(self).update(state)
 
 
-class Hardening(Walk):
+class Hardening(Drift):
     """Its count of episodes shows only from the eighth on, in tests from the third."""
 
     def __init__(self):
@@ -71,7 +71,7 @@ class Hardening(Walk):
         )
 
 
-class Connected(Walk):
+class Connected(Drift):
     def __init__(self):
         super().__init__()
         self.line = socket.socket()  # never connected
@@ -228,5 +228,5 @@ class ClipsGradients:
             next(run.policy.q.parameters()).register_hook(lambda grad: grad.clamp(-0.01, 0.01))
 
 
-for _env in (Walk, SavedWalk, Hardening, Connected):
+for _env in (Drift, SavedDrift, Hardening, Connected):
     gym.register(_env.__name__, _env)

@@ -50,8 +50,7 @@ class EnvFactory:
             # The checker costs time on every step, and the pool checks what training relies on.
             env = gym.make(name, self.max_episode_steps, disable_env_checker=True, **self.kwargs)
         # A wrapper of the user's may adapt an old env, unless a time limit comes first.
-        innermost = wrappers and getattr(wrappers[0].wrap, "func", wrappers[0].wrap)
-        if time_limits(env) or not (innermost and is_users(getattr(innermost, "__module__", ""))):
+        if time_limits(env) or not (wrappers and _is_by_user(wrappers[0])):
             env = hold_to_contract(env)
         if self.reward_metric is not None:
             env = ReduceReward(env, self.reward_metric)
@@ -105,6 +104,11 @@ class EnvFactory:
                 raise
             cause = str(error).partition(" was raised from")[0]
             raise UsageError(f"env.kwargs do not fit {self.id}: {cause}") from error
+
+
+def _is_by_user(wrapper: Wrapping) -> bool:
+    target = getattr(wrapper.wrap, "func", wrapper.wrap)
+    return is_users(getattr(target, "__module__", ""))
 
 
 def _wrap(env: Env, wrappers: list[Wrapping]) -> Env:

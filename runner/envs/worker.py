@@ -166,12 +166,12 @@ def main(key: bytes) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what an env prints
     threading.Thread(target=_follow_the_run, args=(lifeline,), daemon=True).start()
-    with Listener(authkey=key) as listener:
-        os.write(announcement, b"\n" + os.fsencode(str(listener.address)))
-        os.close(announcement)
-        connection = listener.accept()
     server = Server()
-    with contextlib.suppress(EOFError, ConnectionError):
+    with contextlib.suppress(EOFError, ConnectionError):  # the run has ended, or was killed
+        with Listener(authkey=key) as listener:
+            os.write(announcement, b"\n" + os.fsencode(str(listener.address)))
+            os.close(announcement)
+            connection = listener.accept()
         while True:
             connection.send_bytes(_answer(server, *pickle.loads(connection.recv_bytes())))
     if hasattr(server, "group"):
