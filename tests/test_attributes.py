@@ -96,6 +96,20 @@ def test_what_shared_memory_or_an_identity_still_does():
     assert new.first is new.second is new.first[0]
 
 
+def test_records_come_back_whatever_their_padding_and_still_view_their_table():
+    padded = np.dtype([("alive", "?"), ("place", "f8", 2)], align=True)
+
+    def change(holder):
+        holder.copies = np.frombuffer(bytes([1]) * 20 * padded.itemsize, padded).copy()
+        holder.last, holder.leader = holder.copies[-1], holder.table[2]
+        holder.leader["place"] = 5
+
+    old, new, reasons = carried_over(lambda: SimpleNamespace(table=np.zeros(3, padded)), change)
+    assert (reasons, new.last, list(new.copies)) == ([], old.last, list(old.copies))
+    new.leader["place"] += 1
+    assert new.table["place"][:, 0].tolist() == [0, 0, 6]
+
+
 def test_generators_iterators_and_a_network_with_its_optimizer_go_on_alike():
     def make():
         torch.manual_seed(0)

@@ -83,6 +83,7 @@ def test_the_commands_run(page, earlier_work, capsys):
         assert main(shrunk(line)) == 0, (line, capsys.readouterr())
         for output in re.findall(r"--(?:output|video) (\S+)", line):
             assert Path(output).stat().st_size
+    shutil.rmtree("benchmarks", ignore_errors=True)  # runs that were only read
     for config in Path().rglob("config.yaml"):
         learns = not re.search(r"policies\.(Random|PSRL)", config.read_text())
         assert report(config.parent)["gradient_steps"] or not learns, config

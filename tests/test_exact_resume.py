@@ -23,7 +23,7 @@ from helpers import (
     signal_at,
     train,
 )
-from sweeping import files_with
+from sweeping import HOLD, TINY, files_with, sweep
 from toys import Spy
 
 import runner
@@ -263,6 +263,22 @@ def test_a_password_is_asked_for_by_name_and_can_be_given_again():
         main(["evaluate", str(path), f"env.kwargs.url={URL}"]),
     ) == (2, 0)
     assert resume(path, f"env.kwargs.url={URL}").resume_exact
+    assert files_with("secret", ".") == []
+
+
+def test_a_callback_goes_on_without_its_password_and_says_so(caplog):
+    path = interrupted(50, *DQN, DRIFT, HOLD, f"+callbacks.hold.url={URL}")
+    assert resume(path).inexact_reasons == ["callbacks.hold.url lacks its password"]
+    assert "callbacks.hold.url had a password" in caplog.text
+
+
+@pytest.mark.parametrize("prefix", ["", "+"])
+def test_a_sweep_takes_a_password_again(prefix, capfd):
+    sweep("-m", TINY, DRIFT, f"+env.kwargs.url={URL} seed=0,1 hydra.sweep.dir=sweep")
+    sweep("resume=sweep trainer.total_steps=60", status=2)
+    assert "env.kwargs.url had a password" in capfd.readouterr().err
+    sweep(f"resume=sweep trainer.total_steps=60 {prefix}env.kwargs.url={URL}")
+    assert [report(f"sweep/{job}")["env_steps"] for job in (0, 1)] == [60, 60]
     assert files_with("secret", ".") == []
 
 

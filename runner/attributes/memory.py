@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+_IN_NUMPY = (np.ndarray, np.void)  # a record of a structured array is a view too
 _LARGEST_OWNER = 1 << 20  # bytes. A larger temporary is not saved for the sake of a view of it.
 
 
@@ -21,7 +22,7 @@ def owner_of(value: Any, tensors: Mapping[int, Any], kept: Mapping[int, str]) ->
 
     `tensors` are those met so far, by their memory. `kept` has the ids of what was there at first.
     """
-    if not isinstance(value, np.ndarray):
+    if not isinstance(value, _IN_NUMPY):
         owner = tensors.get(storage_of(value) or 0)
         return owner if owner is not None and owner.dtype == value.dtype else None
     owner = value
@@ -34,14 +35,16 @@ def owner_of(value: Any, tensors: Mapping[int, Any], kept: Mapping[int, str]) ->
 
 
 def layout_of(view: Any, owner: Any) -> list[Any]:
-    if not isinstance(view, np.ndarray):
+    if not isinstance(view, _IN_NUMPY):
         return [list(view.shape), list(view.stride()), view.storage_offset()]
-    offset, kind = view.ctypes.data - owner.ctypes.data, np.lib.format.dtype_to_descr(view.dtype)
-    return [list(view.shape), list(view.strides), offset, kind]
+    array = np.asarray(view)
+    offset, kind = array.ctypes.data - owner.ctypes.data, np.lib.format.dtype_to_descr(view.dtype)
+    return [list(view.shape), list(view.strides), offset, kind, isinstance(view, np.void)]
 
 
 def view_of(owner: Any, layout: list[Any]) -> Any:
-    shape, strides, offset, *kind = layout
-    if not kind:
-        return owner.detach().as_strided(shape, strides, offset)
-    return np.ndarray(shape, np.lib.format.descr_to_dtype(*kind), owner, offset, strides)
+    if not isinstance(owner, np.ndarray):
+        return owner.detach().as_strided(*layout)
+    shape, strides, offset, kind, is_record = layout
+    view = np.ndarray(shape, np.lib.format.descr_to_dtype(kind), owner, offset, strides)
+    return view[()] if is_record else view

@@ -65,7 +65,7 @@ class Encoder:
         if kind not in _IMMUTABLE:
             self.paths[id(value)], self.objects[path] = path, value
             origin = path if self._origins is None else self._origins.get(id(value))
-        if kind in ("array", "tensor") and origin is None:
+        if (kind in ("array", "tensor") or isinstance(value, np.void)) and origin is None:
             owner = memory.owner_of(value, self._tensors, self._origins or {})
             if owner is not None:
                 content = self.encode(owner, f"{path}.owner"), memory.layout_of(value, owner)
@@ -133,6 +133,9 @@ class Encoder:
         return False, [self.encode(item, f"{path}[{n}]") for n, item in enumerate(items)]
 
     def _content(self, array: Any) -> tuple[str, Any, list[int]]:
+        if array.dtype.names:  # the padding between fields holds any bytes
+            array, fields = np.zeros(array.shape, array.dtype), array
+            array[...] = fields
         raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         if len(raw) <= _SHORT:
             text = raw.tobytes().hex()

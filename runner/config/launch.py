@@ -141,7 +141,7 @@ def resume(
 ) -> Result:
     folder, about = run.folder, run.folder.about()
     config, changed = resumed_config(run, overrides)
-    passwords.put_back(config, about.get("passwords", {}), config, secrets)
+    lacking = passwords.put_back(config, about.get("passwords", {}), config, secrets)
     ranks = _prepare_process(config)
     if about["ranks"] != ranks.size():
         how = "without torchrun" if about["ranks"] == 1 else f"with {about['ranks']} torchrun ranks"
@@ -154,7 +154,7 @@ def resume(
     with ExitStack() as cleanup:
         cleanup.enter_context((own := folder.of_rank(ranks.rank())).owned())
         loop = _make_loop(config, own, cleanup, f"Resuming {about['name']}")
-        restore(loop, config, run, changed)
+        restore(loop, config, run, changed, [f"{key} lacks its password" for key in lacking])
         _start_engine(loop, config)
         if ranks.rank() == 0:
             # An old run stays without later keys, so that its first command still matches it.

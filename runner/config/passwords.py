@@ -1,5 +1,6 @@
 """No file holds the password of a URL in a config. This notes where one was, and puts it back."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -9,6 +10,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.errors import UsageError
 from runner.tracking.uris import without_password
+
+log = logging.getLogger(__name__)
 
 # What is left of each text that had a password, and its interpolation, if that is safe to keep.
 Removed: TypeAlias = dict[str, str | None]
@@ -59,8 +62,12 @@ def put_back(
     removed: Mapping[str, str | None],
     sections: Iterable[str],
     known: Iterable[str] = (),
-) -> None:
-    """Give these sections their passwords again, from the `known` texts or the environment."""
+) -> list[str]:
+    """Give these sections their passwords again, from the `known` texts or the environment.
+
+    A missing one is an error, but a callback may do without. Return the keys that do.
+    """
+    lacking = []
     full = {without_password(text): text for text in known if without_password(text) != text}
 
     def complete(key: str, text: str) -> str:
@@ -68,12 +75,18 @@ def put_back(
             return full.get(text, text)
         if template := removed[text]:
             return resolved(key, template)
-        raise UsageError(
-            f"{key} had a password, which is never saved. Give it again, as in "
-            f"{key}='{text.replace('@', ':PASSWORD@', 1)}'. A run that was started with "
-            "${oc.env:NAME} in the password's place reads it from the environment."
+        message = (
+            f"{key} had a password, which is never saved. Give {key}= again, with its password. "
+            "A run that was started with ${oc.env:NAME} in the password's place reads it from "
+            "the environment."
         )
+        if not key.startswith("callbacks."):
+            raise UsageError(message)
+        log.warning(message)
+        lacking.append(key)
+        return text
 
     for name in sections:
         if name in config and name != "tracker":
             config[name] = map_texts(complete, config[name], name)
+    return lacking

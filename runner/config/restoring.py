@@ -27,7 +27,13 @@ def prime(loop: Loop, config: dict[str, Any]) -> None:
     preload(config, loop.trainer)
 
 
-def restore(loop: Loop, config: dict[str, Any], run: SavedRun, changed: list[str]) -> None:
+def restore(
+    loop: Loop,
+    config: dict[str, Any],
+    run: SavedRun,
+    changed: list[str],
+    inexact_reasons: list[str],
+) -> None:
     state = _choose(loop, run.checkpoint, changed)
     if state is None:
         prime(loop, config)
@@ -40,7 +46,7 @@ def restore(loop: Loop, config: dict[str, Any], run: SavedRun, changed: list[str
     _take_up_settings(loop.trainer.policy, config, before["policy"], saved)
     if changed:
         state["progress"]["stopped"] = False
-    loop.load_state_dict(state)
+    loop.load_state_dict(state, inexact_reasons)
     log.info(f"Continuing from step {loop.trainer.step:,}.")
 
 

@@ -5,7 +5,7 @@ import errno
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -292,7 +292,7 @@ class Loop:
             "surroundings": self.surroundings.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], inexact_reasons: Sequence[str] = ()) -> None:
         self.trainer.policy.load_state_dict(state["agent"]["weights"])
         self.trainer.load_state_dict(state["trainer"])
         self._callbacks.load_state_dict(state["callbacks"])
@@ -300,7 +300,7 @@ class Loop:
         self.progress = Progress(**state["progress"])
         reasons = self.surroundings.load_state_dict(state, ended_early=self.progress.ended_early)
         GlobalStreams.load_state_dict(state["global_streams"])  # last: restoring an env may draw
-        self._resumed = reasons + self.trainer.doubts, state["arithmetic"]
+        self._resumed = [*inexact_reasons, *reasons, *self.trainer.doubts], state["arithmetic"]
         is_done = self._is_over() and self.folder.report()["status"] == "finished"
         self._hooks_due = state.get("hooks_due", False) and not is_done
 

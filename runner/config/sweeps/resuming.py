@@ -21,7 +21,7 @@ def command_for(folder: SweepFolder, arguments: Sequence[str]) -> tuple[list[str
         )
     # Users repeat their first command with resume= added, and passwords must be given again.
     given = {without_password(word): word for word in prepared(overrides)}
-    original = [given.pop(word, word) for word in about["overrides"]]
+    original = [_as_given_again(word, given) for word in about["overrides"]]
     hydra = list(filter(is_hydras, given))
     changes = [word for word in given if word not in hydra]
     hydra = [word for word in hydra if key_of(word) not in ("hydra.mode", "hydra.sweep.dir")]
@@ -37,6 +37,14 @@ def command_for(folder: SweepFolder, arguments: Sequence[str]) -> tuple[list[str
     place = f"hydra.sweep.dir={folder.path}"
     command = [*original, *saved, *hydra, place, *about["flags"], "--multirun"]
     return command, Request(about["flags"], resumes=True, changes=changes)
+
+
+def _as_given_again(word: str, given: dict[str, str]) -> str:
+    """Take an original override out of `given`, where it may have its password and lack its +."""
+    bare = word.lstrip("+")
+    if given.get(bare, bare) != bare:
+        return word.removesuffix(bare) + given.pop(bare)
+    return given.pop(word, word)
 
 
 def project_of(folder: SweepFolder) -> Path:
