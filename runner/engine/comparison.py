@@ -77,6 +77,8 @@ class Comparison:
                 continue
             parts = zip(*(self._typed(n, version) for version in versions), strict=True)
             for part, (before, right, got) in enumerate(parts):
+                if _agree_closely(right, got):
+                    continue
                 allowed = _NEGLIGIBLE
                 if right.is_floating_point():
                     allowed += _OF_CHANGE * _distance(right, before) + _OF_SIZE * _size(right)
@@ -144,6 +146,13 @@ class Comparison:
             content.copy_(saved)
         for generator, saved in zip(self._generators, state[1], strict=True):
             generator.set_state(saved)
+
+
+def _agree_closely(right: Tensor, other: Tensor) -> bool:
+    """A shortcut for the usual case, which needs no copies in double precision."""
+    if right.dtype != torch.float32:
+        return False
+    return float(torch.dist(right, other)) <= _OF_SIZE * float(right.norm()) < torch.inf
 
 
 def _size(values: Tensor) -> float:

@@ -133,7 +133,8 @@ class PythonState:
             self._attributes(name, vars(function), function, self._names)
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
             for variable, cell in cells:
-                self._slot(f"{name}.{variable}", cell, "cell_contents")
+                if variable != "__class__":  # super() reads it, and nothing writes it
+                    self._slot(f"{name}.{variable}", cell, "cell_contents")
         else:  # perhaps a decorator's
             self._queue.append((name, getattr(function, "__wrapped__", None)))
 
