@@ -298,6 +298,17 @@ def test_the_page_draws_toggles_and_needs_no_network(open_report):
     assert (page.evaluate("window.ran"), page.locator(".legend a, td a").count()) == (None, 0)
 
 
+def test_the_wide_band_of_two_seeds_does_not_flatten_the_curves(open_report):
+    make_run("runs/0", [0, 100], seed=0)
+    make_run("runs/1", [0, 20], seed=1)
+    plot = open_report().locator("#curves-0")
+    expect(plot.locator(".scatterlayer .trace")).to_have_count(2)
+    assert plot.evaluate("plot => plot.layout.yaxis.range") == pytest.approx([-15, 115])
+    write_report([Path("runs")], Path("curves.svg"))
+    drawn = Path("curves.svg").read_text()
+    assert ("<!-- 80 -->" in drawn, "<!-- 400 -->" in drawn) == (True, False)
+
+
 def test_a_page_of_500_runs_draws_only_what_can_be_read(open_report):
     make_study("runs", envs=10, methods=25, seeds=2, tests=3)
     page = open_report()

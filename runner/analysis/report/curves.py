@@ -7,12 +7,13 @@ from typing import Literal
 import numpy as np
 
 from runner.analysis.report.sources import SECONDS, Run
-from runner.analysis.report.study import Group, Study
+from runner.analysis.report.study import Group, Study, Task
 from runner.analysis.statistics import Estimate, mean
 from runner.spaces import Array
 
 MOST_SHOWN = 10  # curves in one plot: as many as there are colours
 _MOST_POINTS = 150
+_MARGIN = 0.15  # of the range of the returns
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and three more.
 _COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
@@ -48,6 +49,15 @@ def lines_of(group: Group, metric: str, axis: str) -> list[Line]:
             x, y = _points(run, metric, axis)
             lines.append(Line("unfinished", _thinned(x), Estimate(_thinned(y))))
     return lines
+
+
+def widest_view(task: Task) -> tuple[float, float]:
+    """Return the y axis's limits, since the band of two seeds would flatten every curve."""
+    runs = (run for group in task.groups for run in group.runs if task.metric in run.metrics)
+    values = np.concatenate([[], *(run.metrics[task.metric][1] for run in runs)])
+    low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+    margin = _MARGIN * (high - low or abs(high) or 1)
+    return low - margin, high + margin
 
 
 def colours(study: Study) -> dict[str, str]:

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
@@ -53,6 +54,7 @@ def _draw(axes: Any, task: Task, axis: str, usual: dict[str, str]) -> set[str]:
                 axes.fill_between(line.x, line.y.low, line.y.high, color=colour, alpha=0.18, lw=0)
             kinds.add(line.kind)
     axes.set(title=task.name, xlabel=task.x_title(axis), ylabel=task.y_title)
+    axes.set_ylim(*np.clip(axes.get_ylim(), *curves.widest_view(task)))
     if axis == "steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.25)

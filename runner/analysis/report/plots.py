@@ -25,7 +25,9 @@ def learning_curves(task: Task, axis: str, usual: dict[str, str]) -> Plot:
         lines = curves.lines_of(group, task.metric, axis)
         shown = {"visible": True if rank < curves.MOST_SHOWN else "legendonly"}
         traces += [trace | shown for trace in _traces(group.legend, lines, colour)]
-    return {"data": traces, "layout": _layout(task.x_title(axis), task.y_title)}
+    layout, (low, high) = _layout(task.x_title(axis), task.y_title), curves.widest_view(task)
+    layout["yaxis"]["autorangeoptions"] = {"clipmin": low, "clipmax": high}
+    return {"data": traces, "layout": layout}
 
 
 def profiles(comparison: Comparison, usual: dict[str, str]) -> Plot:
