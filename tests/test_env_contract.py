@@ -96,6 +96,11 @@ class Sb3Masks(Odd):
         return super().step(action)
 
 
+class Advises(Odd):
+    def action_masks(self):
+        return [True, False]
+
+
 class TensorInfo(Odd):
     def __init__(self):
         super().__init__(
@@ -287,6 +292,28 @@ def test_a_method_action_masks_is_obeyed(policy):
     assert_same_run(resume(interrupted(10, *run)).path, train(*run).path)
     with pytest.raises(AssertionError):
         train(*run, "env.action_mask=false")
+
+
+def test_an_encoder_for_the_env_s_own_observations_works_beside_action_masks():
+    run = (PPO, env("Sb3Masks"), "+policy.encoder._target_=user_networks.Base engine.mode=compiled")
+    resumed = resume(interrupted(10, *run), "policy.lr=1e-3")
+    agent = runner.load(resumed.path)
+    assert [agent.act(ZEROS, {"action_mask": mask}) for mask in ([1, 0], [0, 1])] == [0, 1]
+
+
+@pytest.mark.parametrize("made_with", ["false", "auto"])
+def test_action_masks_is_ignored_aloud_where_data_or_weights_have_no_masks(made_with, caplog):
+    first = train(PPO, env("Advises"), f"env.action_mask={made_with}").path
+    cli("record", str(first), "--steps 20 --output data.hdf5")
+    for more in (
+        f"{PPO} init_from={first}",
+        "policy=bc dataset=data.hdf5 trainer.total_steps=2 trainer.episode_per_test=1",
+        "policy=dqn buffer.load=data.hdf5 trainer.total_steps=2 trainer.episode_per_test=1",
+    ):
+        caplog.clear()
+        space = runner.load(train(more, env("Advises")).path).observation_space
+        assert space == runner.load(first).observation_space
+        assert ("ignores the env's action_masks()" in caplog.text) == (made_with == "false")
 
 
 def test_tensors_in_an_info_are_logged():

@@ -1,5 +1,6 @@
 """Instantiates a config. Whatever can be refused is refused here, before a folder is made."""
 
+import functools
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ from runner.data import Buffer
 from runner.engine import ranks
 from runner.engine.graphs import Engine
 from runner.errors import UsageError
+from runner.nets.encoders import Unmasked
 from runner.noise import GlobalStreams
 from runner.policies.base import Policy
 from runner.spaces import Space
@@ -115,6 +117,8 @@ def build_policy(
     make = prepare(config["policy"], "policy", supplied=2)
     kind: Any = make.func
     check_spaces(kind, observation_space, action_space)
+    if make.keywords.get("encoder") and config.get("env", {}).get("action_mask") == "method":
+        make.keywords["encoder"] = functools.partial(Unmasked, make.keywords["encoder"])
     usual = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)  # whatever the program that loads an agent has chosen
     try:

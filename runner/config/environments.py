@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from runner.config.masks import mask_setting
 from runner.config.targets import nested, prepare
 from runner.envs.factory import EnvFactory
 from runner.envs.layers import Wrapping
@@ -36,7 +37,7 @@ def env_factory(config: dict[str, Any]) -> EnvFactory:
         env["id"],
         nested(env["kwargs"], "env.kwargs"),
         env["max_episode_steps"],
-        mask_in_info=env["action_mask"] is True,
+        mask_in_info=env["action_mask"] in (True, "method"),
         asks_for_masks=env["action_mask"] is not False,
         max_sequence_length=env["max_sequence_length"],
         reward_metric=_reward_metric(config["trainer"].get("reward_metric")),
@@ -74,11 +75,12 @@ def _pool(config: dict[str, Any], seed: int, most: int | None) -> Pool:
         return pool
     try:
         unmasked = choice_count(pool.action_space) and not has_mask(pool.observation_space)
-        config["env"]["action_mask"] = bool(unmasked and MASK in pool.first_info())
+        info = pool.first_info() if unmasked else {}
+        config["env"]["action_mask"] = mask_setting(config, info)
     except BaseException:
         pool.close()
         raise
-    if not config["env"]["action_mask"]:
+    if MASK not in info:
         return pool
     pool.close()
     return _pool(config, seed, most)

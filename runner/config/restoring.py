@@ -58,7 +58,7 @@ def _take_up_settings(
     keys = [f"policy.{key}" for key in before if before[key] != now.get(key)]
     if not keys:
         return
-    old_config = {"policy": before}
+    old_config = config | {"policy": before}
     passwords.put_back(old_config, {}, ["policy"], passwords.texts_in(config).values())
 
     def first_weights(settings: dict[str, Any]) -> dict[str, torch.Tensor]:

@@ -42,7 +42,7 @@ def _env(
     kwargs: Section | None,
     max_episode_steps: Count | None,
     restore: bool,
-    action_mask: Literal["auto"] | bool,
+    action_mask: Literal["auto", "method"] | bool,
     max_sequence_length: Count,
 ) -> None: ...
 

@@ -39,7 +39,8 @@ class MaskFromMethod(Passive):
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**kwargs)
-        return obs, self._with_mask(info)
+        # The second key tells `auto` where the mask came from.
+        return obs, info if MASK in info else self._with_mask(info) | {MASK_METHOD: True}
 
     def step(self, action: Any) -> Outcome:
         obs, reward, terminated, truncated, info = self.env.step(action)

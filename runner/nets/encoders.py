@@ -1,7 +1,7 @@
 """From a batch of observations to a batch of feature vectors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from runner.engine.mirror import Mirror
 from runner.spaces import Space, children, leaves, pick
+from runner.spaces.masks import UNMASKED
 from runner.spaces.padding import ITEMS, PRESENT, is_padded
 from runner.spaces.records import record_type
 
@@ -175,6 +176,18 @@ def _leaf_encoder(space: Space) -> nn.Module:
         if len(space.shape) >= axes and min(_sides(space.shape)) >= side:
             return Pixels(space)
     return Flat(space)
+
+
+class Unmasked(nn.Module):
+    """Gives an encoder the env's own observation, without the mask that is stored beside it."""
+
+    def __init__(self, make_encoder: Callable[[Space], nn.Module], space: spaces.Dict) -> None:
+        super().__init__()
+        self.encoder = make_encoder(space[UNMASKED])
+
+    def forward(self, obs: Obs) -> Tensor:
+        features: Tensor = self.encoder(obs[UNMASKED])
+        return features
 
 
 def feature_size(encoder: nn.Module, observation_space: Space) -> int:
