@@ -128,6 +128,42 @@ def test_an_abandoned_test_leaves_no_trace():
     assert_same_run("run", whole)
 
 
+def test_a_run_killed_before_its_first_checkpoint_starts_over_in_the_same_way():
+    run = (*DQN, SAVED, "+env.kwargs.source=module ~preset tracker=[] device=cpu")
+    cli(*run, "hydra.run.dir=whole")
+    cli(*run, callback("DiesInFirstTest"), "hydra.run.dir=run", status=-signal.SIGKILL)
+    cli("resume=run")
+    assert report("run")["resume_exact"]
+    assert_same_run("run", "whole")
+
+
+def test_a_global_that_only_the_first_reset_had_moved_is_checked():
+    Path("counting.py").write_text(COUNTING)
+    run = (*DQN, "env=counting:Counting trainer.episode_per_test=0 ~preset tracker=[] device=cpu")
+    cli(*run, signal_at(5), "hydra.run.dir=run", status=130)
+    assert "counting.RESETS could not be saved or restored" in cli("resume=run").stderr
+
+
+def test_an_agent_loads_without_complaint_whatever_its_spaces_have_drawn(caplog):
+    runner.load(train(*DQN, DRIFT, "wrapper=[frame_stack]", wrapper("Slips")).path)
+    assert "may not act as it did" not in caplog.text
+
+
+COUNTING = """
+import gymnasium, user_state
+RESETS = 0
+class Counting(user_state.SavedDrift):
+    def reset(self, **options):
+        global RESETS
+        RESETS += 1
+        return super().reset(**options)
+    def load_state_dict(self, state):
+        self.reset()
+        super().load_state_dict(state)
+gymnasium.register("Counting", Counting)
+"""
+
+
 def test_state_in_unusual_places_is_carried_into_a_new_process():
     Path("late_settings.py").write_text("GAIN = 1.0\n")
     run = (*DQN, DRIFT, callback("Scattered"), "~preset tracker=[] device=cpu")

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import random
+import signal
 import socket
 
 import gymnasium as gym
@@ -226,6 +227,13 @@ class ClipsGradients:
     def before_collect(self, run):
         if run.env_step == 0:
             next(run.policy.q.parameters()).register_hook(lambda grad: grad.clamp(-0.01, 0.01))
+
+
+class DiesInFirstTest:
+    def before_test(self, run):
+        if not (note := run.path / "died").exists():
+            note.touch()
+            signal.raise_signal(signal.SIGKILL)
 
 
 for _env in (Drift, SavedDrift, Hardening, Connected):

@@ -54,6 +54,9 @@ class Attributes:
             for key, node in self._first.items()
             if saves_all or (key[0] in with_constants and _is_small_table(node, encoder))
         ]
+        self._began_as = {
+            key: _digest(node) for key, node in self._first.items() if _is_shared(holders[key[0]])
+        }
         self._data = {
             key: _digest(node)
             for key, node in self._first.items()
@@ -81,13 +84,12 @@ class Attributes:
         changed |= {key: now[key] for key in constants}
         parts = (part for node in changed.values() for part in nodes.parts_of(node))
         digests = filter(None, map(nodes.digest_in, parts))
-        shared = (key for key in changed if _is_shared(self._holders[key[0]]))
         return {
             "changed": changed,
             "constants": constants,
             "arrays": {digest: encoder.arrays[digest].copy() for digest in digests},
             "data": {key: digest for key, digest in self._data.items() if key not in changed},
-            "began_as": {key: _digest(self._first.get(key, _ABSENT)) for key in shared},
+            "began_as": self._began_as,
         }
 
     def load_state_dict(
@@ -118,6 +120,13 @@ class Attributes:
         causes = {key for key in wrong if not _can_be_made(wanted.get(key, _ABSENT))}
         spared = {owner for owner, _ in causes}
         wrong = [key for key in wrong if key in causes or key[0] not in spared]
+        # Restoring an env runs its code, which may move what the run had left as it began.
+        wrong += [
+            key
+            for key in _differing(shared, self._first)
+            if key in shared and key not in state["changed"]
+            if state["began_as"].get(key) not in (None, _digest(shared[key]))
+        ]
         wrong += [key for key, node in wanted.items() if self._hides_state(key[0], node)]
         reasons = [
             f"{owner}.{name} could not be saved or restored"
@@ -154,11 +163,9 @@ class Attributes:
 
     def _is_this_run_s(self, key: tuple[str, str], node: Node, state: dict[str, Any]) -> bool:
         """A global may hold what other runs of this process have put there, which must stay."""
-        began_as = _digest(self._first.get(key, _ABSENT))
+        began_alike = state["began_as"].get(key) == self._began_as.get(key)
         is_single = not isinstance(node, tuple) or node[0] in ("generator", "number")
-        return _can_be_made(node) and (
-            is_single or self._saves_all or state["began_as"].get(key) == began_as
-        )
+        return _can_be_made(node) and (is_single or self._saves_all or began_alike)
 
     def _hides_state(self, owner: str, node: Node) -> bool:
         """Return whether it holds an object of which nothing can be read, not even a change."""

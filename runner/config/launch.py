@@ -64,6 +64,7 @@ def start(job: Job, display: Display = nullcontext) -> Result:
         passwords.put_back(config, job.passwords, config)
         secrets = resolve_trackers(config)
         digest = _digest(config)
+        action_mask = config["env"]["action_mask"]  # before the build settles `auto`
         ranks = _prepare_process(config)
         folder = RunFolder(job.folder)
         retried = folder.exists() and _began_as(job, folder)
@@ -86,7 +87,7 @@ def start(job: Job, display: Display = nullcontext) -> Result:
         if ranks.rank() == 0:
             save_config(folder, config)
             about = {"name": name, "digest": digest, "ranks": ranks.size()}
-            folder.create(about | _about(job))
+            folder.create(about | _about(job) | {"action_mask": action_mask})
         ranks.gather(None)
         return _train(loop, folder, config, secrets, display)
 
@@ -150,7 +151,11 @@ def resume(
         config["engine"]["mode"] = run.config()["engine"]["mode"]
 
     from runner.config.restoring import restore
+    from runner.runs.checkpoints import Checkpoints
 
+    if about.get("action_mask") == "auto" and not Checkpoints(folder).files():
+        # The run starts over. `auto` resets an env ahead of the first test, and so must this.
+        config["env"]["action_mask"] = "auto"
     with ExitStack() as cleanup:
         cleanup.enter_context((own := folder.of_rank(ranks.rank())).owned())
         loop = _make_loop(config, own, cleanup, f"Resuming {about['name']}")

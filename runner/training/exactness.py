@@ -8,7 +8,7 @@ from runner.attributes.modules import UserModules
 from runner.nets.rate import Rate
 from runner.ownership import is_users, users_classes
 from runner.training.callbacks import Run
-from runner.training.policy_state import PolicyState, parts_of
+from runner.training.policy_state import PolicyState, parts_of, spaces_of
 from runner.training.tester import Tester
 from runner.training.trainer import Trainer
 
@@ -29,6 +29,7 @@ class Surroundings:
     ) -> None:
         self._trainer, self._tester, self._settings = trainer, tester, settings
         self.policy = PolicyState(trainer.policy)
+        self._spaces = Attributes(spaces_of(trainer.policy))  # each has a generator
         callbacks = {f"callbacks.{n}": each for n, each in trainer.parts.callbacks.items()}
         known = parts_of(trainer.policy) | callbacks | {"run": run, "buffer": run.buffer}
         self._callbacks = {
@@ -60,6 +61,7 @@ class Surroundings:
         return {
             "settings": self._settings,
             "total_steps": self._trainer.total_steps,
+            "spaces": self._spaces.state_dict(),
             "callbacks": {name: each.state_dict() for name, each in self._callbacks.items()},
             "tester": self._tester and self._tester.state_dict(),
             "modules": self._modules_before_test or self._modules.state_dict(),
@@ -74,6 +76,7 @@ class Surroundings:
         reasons = self.policy.load_state_dict(
             checkpoint["agent"]["state"], _changed(old["policy"], new["policy"])
         )
+        reasons += self._spaces.load_state_dict(state["spaces"])
         for name in old["callbacks"].keys() & new["callbacks"].keys():
             changed = _changed(old["callbacks"][name], new["callbacks"][name])
             if "_target_" not in changed:

@@ -9,17 +9,30 @@ from runner.attributes import Attributes
 from runner.nets.optimizers import Optimizer
 from runner.nets.rate import Rate
 from runner.ownership import users_classes
+from runner.spaces import children
+
+_SPACES = ("observation_space", "action_space")
 
 
 def parts_of(policy: nn.Module) -> dict[str, Any]:
-    """Return the policy's modules and the tensors that a checkpoint has, by their names."""
+    """Return the policy's modules, spaces and saved tensors, by their names."""
     parts: dict[str, Any] = dict(policy.named_modules(prefix="policy"))
     for name, module in list(parts.items()):
         if isinstance(module, Rate):
             parts[f"{name}.value"] = module.value
         elif isinstance(module, Optimizer):
             parts |= {f"{name}.{n}": tensor for n, tensor in enumerate(module.views())}
-    return parts | policy.state_dict(prefix="policy.", keep_vars=True)
+    return parts | spaces_of(policy) | policy.state_dict(prefix="policy.", keep_vars=True)
+
+
+def spaces_of(policy: nn.Module) -> dict[str, Any]:
+    """Return its spaces and their parts. They are the env's, and a loaded agent has others."""
+    found: dict[str, Any] = {}
+    due = [(f"policy.{name}", getattr(policy, name)) for name in _SPACES]
+    for name, space in due:
+        found[name] = space
+        due += [(f"{name}.{key}", part) for key, part in (children(space) or {}).items()]
+    return found
 
 
 class PolicyState:
