@@ -57,6 +57,8 @@ class Attributes:
         self._began_as = {
             key: _digest(node) for key, node in self._first.items() if _is_shared(holders[key[0]])
         }
+        # A generator's node never equals its first, so that it is always saved. These compare.
+        self._untouched = self._encode(self._origins)[0] if self._began_as else {}
         self._data = {
             key: _digest(node)
             for key, node in self._first.items()
@@ -123,7 +125,7 @@ class Attributes:
         # Restoring an env runs its code, which may move what the run had left as it began.
         wrong += [
             key
-            for key in _differing(shared, self._first)
+            for key in _differing(shared, self._untouched)
             if key in shared and key not in state["changed"]
             if state["began_as"].get(key) not in (None, _digest(shared[key]))
         ]
