@@ -308,6 +308,12 @@ def test_a_callback_goes_on_without_its_password_and_says_so(caplog):
     assert "callbacks.hold.url had a password" in caplog.text
 
 
+def test_a_lacking_password_counts_also_before_the_first_checkpoint():
+    run = (*DQN, DRIFT, HOLD, f"+callbacks.hold.url={URL} ~preset tracker=[] device=cpu")
+    cli(*run, callback("DiesInFirstTest"), "hydra.run.dir=run", status=-signal.SIGKILL)
+    assert resume("run").inexact_reasons == ["callbacks.hold.url lacks its password"]
+
+
 @pytest.mark.parametrize("prefix", ["", "+"])
 def test_a_sweep_takes_a_password_again(prefix, capfd):
     sweep("-m", TINY, DRIFT, f"+env.kwargs.url={URL} seed=0,1 hydra.sweep.dir=sweep")

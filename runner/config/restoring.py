@@ -36,6 +36,7 @@ def restore(
 ) -> None:
     state = _choose(loop, run.checkpoint, changed)
     if state is None:
+        loop.progress.doubt(inexact_reasons)
         prime(loop, config)
         return
     saved, fresh = state["agent"]["weights"], loop.trainer.policy.state_dict()
