@@ -127,6 +127,16 @@ def test_a_checkpoint_reads_only_the_new_rows_and_nothing_writes_behind_its_back
         buffer.rows["reward"][0] = 1
 
 
+def test_a_cut_block_is_damaged_even_if_the_memory_holds_what_is_missing(monkeypatch):
+    store = blocks.BlockStore(Path("blocks"))
+    tree, (name,) = store.store({"rows": np.zeros(100_000, np.uint8)})
+    file = Path("blocks", name)
+    file.write_bytes(file.read_bytes()[:-9])
+    monkeypatch.setattr(np, "empty", np.zeros)
+    with pytest.raises(archive.DamagedError):
+        store.open(tree, [name])
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     """A straight run, and one that was interrupted."""

@@ -42,10 +42,11 @@ class StoredArray:
             try:
                 with self.files[file].open("rb", buffering=0) as source:
                     source.seek(offset)
-                    source.readinto(block)
+                    count = source.readinto(block)
             except OSError as error:
                 raise DamagedError(f"{self.files[file]} cannot be read: {error}") from error
-            if xxh3_128_digest(block) != digest:
+            # Past the end of a file that was cut, the memory may hold the right bytes by chance.
+            if count != len(block) or xxh3_128_digest(block) != digest:
                 raise DamagedError(f"{self.files[file]} is damaged.")
         return array
 
