@@ -5,25 +5,37 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: system-packages run test test-compiled check format bench bench-offline
+.PHONY: system-packages run test test-quick test-compiled check docs docs-serve format bench bench-offline
 
 run: .venv/.run
 	$(BIN)/python -m runner $(ARGS)
 
+# The tests start hundreds of processes, which need not each compile the source.
 test: .venv/.dev system-packages
+	$(BIN)/python -m compileall -q runner
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+test-quick: .venv/.dev
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not slow"
 
 # Compiles and exports every policy, where `test` takes one of each family.
 test-compiled: .venv/.dev
-	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/test_contract.py -k compiled
-	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/test_export.py
+	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/policies/test_contract.py -k compiled
+	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/deploy/test_export.py
 
-check: .venv/.dev
+check: .venv/.dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/codespell
+
+# A broken link or anchor, or a page that the nav lacks, fails the build.
+docs: .venv/.dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+docs-serve: .venv/.dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs serve --no-strict
 
 format: .venv/.dev
 	$(BIN)/ruff format .

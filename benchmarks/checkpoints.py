@@ -7,18 +7,18 @@ from contextlib import ExitStack
 import numpy as np
 from measure import scratch
 
-from runner.config.build import build
 from runner.config.compose import compose
 from runner.config.schema import check_outline
+from runner.launch.build import build
 from runner.runs.checkpoints import Checkpoints
 from runner.runs.folder import RunFolder
 
 
 def main() -> None:
     config = compose(["env=Hopper-v5", "policy=sac", "~preset", "buffer.size=1e6"]).config
-    check_outline(config)
+    config = check_outline(config)
     with ExitStack() as cleanup, scratch() as folder:
-        trainer, _ = build(config, cleanup)
+        trainer = build(config, cleanup).trainer
         buffer, rng = trainer.parts.buffer, np.random.default_rng(0)
 
         def add(count: int) -> None:

@@ -12,12 +12,12 @@ import gymnasium as gym
 import numpy as np
 
 import runner
+from runner.core.spaces.conformance import BoundsWatch, checker
 from runner.engine.graphs import Engine
-from runner.envs.contract import Contract
-from runner.spaces.conformance import BoundsWatch, checker
+from runner.envs.wrappers.contract import Contract
 from runner.training.policy_watch import PolicyWatch
 
-sys.path.append(str(Path(__file__).absolute().parents[1] / "tests"))
+sys.path.append(str(Path(__file__).absolute().parents[1] / "tests/support"))
 
 COMMON = "~preset tracker=[] device=cpu engine.mode=compiled policy.hidden_sizes=[64,64]"
 PPO = "env=CartPole-v1 policy=ppo collector.num_envs=8"

@@ -52,7 +52,8 @@ def collector_on(envs):
         actions = random_actions(envs.action_space)
 
         def act(self, obs, env_ids):
-            return (next(self.actions),) * 2
+            actions = next(self.actions)
+            return actions, actions, None
 
     return Collector(envs, Drawn())
 

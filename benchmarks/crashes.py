@@ -23,15 +23,17 @@ import torch
 from gymnasium.spaces import Discrete
 
 import runner
-import runner.config.restoring
-from runner.analysis.recording import record
-from runner.config.saved import SavedRun
+import runner.launch.restoring
+from runner.deploy.recording import record
+from runner.launch.saved import SavedRun
+from runner.runs.archive import load_tree
 from runner.runs.metrics import read_points
 from runner.tracking.mlflow_store import open_store
 from runner.tracking.uris import resolve_uri
+from runner.training import clock
 
 # The users' envs, wrappers and callbacks are those of the tests.
-sys.path.append(str(Path(__file__).absolute().parents[1] / "tests"))
+sys.path.append(str(Path(__file__).absolute().parents[1] / "tests/support"))
 
 COMMON = (
     "~preset device=cpu policy.hidden_sizes=[16] trainer.batch_size=16 trainer.total_steps=900 "
@@ -40,8 +42,11 @@ COMMON = (
 DRIFTS = ["env=user_state:Drift", "env=user_state:Hardening", "env=user_state:SavedDrift"]
 DRIFTS += [f"{DRIFTS[2]} +env.kwargs.source={source}" for source in ("numpy", "python", "module")]
 DRIFTS += [f"{DRIFTS[2]} +env.kwargs.ordered=true", f"{DRIFTS[0]} +env.kwargs.source=numpy"]
-CLOCKS = {"step", "time", "train/seconds", "train/info/episode/t", "test/info/episode/t"}
+CLOCKS = {"step", "time", "train/seconds", "train/steps_per_second"}
+CLOCKS |= {"train/info/episode/t", "test/info/episode/t"}
 PENDULUM = "env=Pendulum-v1 env.max_episode_steps=41"
+HILL = "env=studies:Hill +test_env.kwargs.level=2"
+OTHERS = [PENDULUM, "env=CartPole-v1", HILL, HILL]
 WRAPPERS = [f"user_state.{name}" for name in ("Shaky", "Centred")]
 WRAPPERS += ["gymnasium.wrappers.NormalizeReward", "gymnasium.wrappers.RecordEpisodeStatistics"]
 
@@ -56,9 +61,9 @@ def random_settings(rng: random.Random) -> list[str]:
 
     policy = one("dqn", "dqn", "c51", "sac", "td3", "ppo", "ppo", "a2c", "bc", "iql")
     offline = policy in ("bc", "iql")
-    env = PENDULUM if offline or policy == "td3" else one(*DRIFTS, PENDULUM, "env=CartPole-v1")
+    env = PENDULUM if offline or policy == "td3" else one(*DRIFTS, *OTHERS)
     env = "env=CartPole-v1" if env == PENDULUM and policy in ("dqn", "c51") else env
-    wrappers = WRAPPERS + ["user_state.Novelty", "user_state.Slips"] * (env != PENDULUM)
+    wrappers = WRAPPERS + ["user_state.Novelty", "user_state.Slips"] * (env not in (PENDULUM, HILL))
     wrappers += ["gymnasium.wrappers.NormalizeObservation"] * (env not in DRIFTS and not offline)
     words = [COMMON, env, f"policy={policy} seed={rng.randrange(1000)}", *some(wrappers, "wrapper")]
     words += some(
@@ -71,6 +76,11 @@ def random_settings(rng: random.Random) -> list[str]:
     ]
     if offline:
         return " ".join([*words, "dataset=data.hdf5 trainer.total_steps=500"]).split()
+    if env == HILL:
+        words += [one("+env.curriculum.level=lin_0_to_1", "+callbacks.p._target_=studies.Promotes")]
+        words += [one("", *(f"+callbacks.g._target_=studies.{n}" for n in ("Gusts", "Weather")))]
+    elif env not in DRIFTS:
+        words += [one("", f"+env.curriculum.{'g' if env == PENDULUM else 'gravity'}=cos_5_to_12")]
     words += [
         one(
             "",
@@ -101,6 +111,9 @@ def launch(overrides: list[str]) -> multiprocessing.Process:
     def train() -> None:
         logging.disable()
         warnings.simplefilter("ignore")
+        if not overrides[-1].startswith("hydra.run.dir=straight"):
+            # These runs are over in seconds, so the clock must be quick for kills to meet it.
+            clock.TRAINING_WAITS, clock.MOST_SHARE = 0.02, 0.5
         runner.run(overrides)
 
     process = multiprocessing.get_context("fork").Process(target=train)
@@ -154,11 +167,23 @@ def curves(folder: Path) -> dict[str, list[tuple[int, float]]]:
     return found
 
 
-def check(folder: Path, straight: Path, tracked: bool) -> str:
-    """Returns "exact", or what the run says of itself."""
+def is_midway(folder: Path) -> bool:
+    """Whether a resume would load a checkpoint, and train or test on from it."""
+    newest = max(folder.glob("checkpoints/step-*.npz"), default=None)
+    if newest is None:
+        return False
+    state = load_tree(newest, only=("progress", "surroundings"))
+    return (state["progress"]["tested_step"] or 0) < state["surroundings"]["total_steps"]
+
+
+def check(folder: Path, straight: Path | None, tracked: bool, was_resumed: bool) -> str:
+    """Returns "exact", or what the run says of itself. No `straight` run can be repeated under
+    collector=async, so there only one that was never resumed may say that it is exact."""
     result = json.loads((folder / "result.json").read_text())
     assert result["status"] == "finished"
-    if result["resume_exact"]:
+    if result["resume_exact"] and straight is None:
+        assert not was_resumed
+    elif result["resume_exact"]:
         for which in ("last", "best"):
             ours, theirs = (runner.load(path, which).state_dict() for path in (folder, straight))
             torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
@@ -180,6 +205,7 @@ def main() -> None:
     parser.add_argument("--kills-per-run", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--tracker", default="[mlflow]")
+    parser.add_argument("--only", default="", help="a pattern that a run's overrides must hold")
     options = parser.parse_args()
     rng, kills, runs = random.Random(options.seed), Counter(), []
     os.environ.pop("MLFLOW_TRACKING_URI", None)
@@ -195,7 +221,9 @@ def main() -> None:
             Path(f"run-{len(runs)}"),
             Path(f"straight-{len(runs)}"),
         )
-        began = time.monotonic()
+        if not re.search(options.only, " ".join(settings)):
+            continue
+        began, was_resumed = time.monotonic(), False
         finish([*settings, "tracker=[]", f"hydra.run.dir={straight}"])
         seconds = time.monotonic() - began
         first = [*settings, f"tracker={options.tracker}", f"hydra.run.dir={folder}"]
@@ -207,13 +235,15 @@ def main() -> None:
             if not (moment := kill_once(overrides, folder, seconds, rng)):
                 break
             kills[moment] += 1
-        runs.append((folder, straight, settings))
+            was_resumed |= is_midway(folder)
+        repeatable = "collector=async" not in settings
+        runs.append((folder, straight if repeatable else None, settings, was_resumed))
         print(f"{kills.total()} kills: {' '.join(settings[7:])}", file=sys.stderr, flush=True)
     # Only now, since what this process imports would be in its forks.
     outcomes = Counter()
-    for folder, straight, settings in runs:
+    for folder, straight, settings, was_resumed in runs:
         try:
-            outcomes[check(folder, straight, options.tracker != "[]")] += 1
+            outcomes[check(folder, straight, options.tracker != "[]", was_resumed)] += 1
         except AssertionError as error:
             outcomes[f"DIFFERENT: {' '.join(settings)}: {str(error)[:200]}"] += 1
     different = sum(count for outcome, count in outcomes.items() if outcome.startswith("DIFFERENT"))

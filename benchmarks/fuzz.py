@@ -18,9 +18,9 @@ import torch
 from fuzz_networks import random_network
 from torch import nn
 
+from runner.core.errors import TrainingError
 from runner.engine.graphs import Engine
 from runner.engine.program import UntraceableError
-from runner.errors import TrainingError
 from runner.nets.optimizers import SGD, Optimizer
 from runner.nets.rate import Rate
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from runner.analysis.evaluation import evaluate, with_env_settings
-from runner.config.saved import SavedRun
-from runner.files import write_json
+from runner.core.files import write_json
+from runner.deploy.evaluation import evaluate, with_env_settings
+from runner.launch.saved import SavedRun
 
 EPISODES = 100
 SHARE_NEEDED = 0.8  # of the seeds
@@ -27,6 +27,7 @@ STOP = {
     "InvertedPendulum-v5": 1000,
     "InvertedDoublePendulum-v5": 9300,
 }
+TUNED_ON_FIRST_SEEDS = ("qrdqn/CartPole-v1", "sac/CartPole-v1", "trpo/Pendulum-v1")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Cell:
     most_steps: int
     tuned: bool = True
     seeds: int = 5
+
+    @property
+    def first_seed(self) -> int:
+        return 5 if self.name in TUNED_ON_FIRST_SEEDS else 0
 
     @property
     def name(self) -> str:
@@ -123,7 +128,7 @@ def main() -> None:
     )
     print("|---" * 7 + "|")
     for cell in dict.fromkeys(cells):
-        seeds = options.seeds or list(range(cell.seeds))
+        seeds = options.seeds or [cell.first_seed + n for n in range(cell.seeds)]
         print(line(cell, scores_of(cell, seeds, options.folder.absolute())), flush=True)
 
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.analysis.report.sources import SECONDS, TEST, read_folders
-from runner.config.saved import SavedRun, save_config
-from runner.files import write_json
+from runner.core.files import write_json
+from runner.launch.saved import SavedRun, save_config
+from runner.report.sources import SECONDS, TEST, read_folders
 from runner.runs.folder import RunFolder
 from runner.runs.metrics import read_points
 
@@ -32,6 +32,7 @@ class Cell:
     published: int  # in examples/mujoco/README.md of Tianshou 0.4.5
     deviation: int
     steps: int = 1_000_000
+    first_seed: int = 0  # later, where the first seeds took part in choosing the preset
 
     @property
     def name(self) -> str:
@@ -39,7 +40,7 @@ class Cell:
 
 
 CELLS = [
-    Cell("ppo", "Hopper-v5", 5, 2609, 701),
+    Cell("ppo", "Hopper-v5", 5, 2609, 701, first_seed=5),
     Cell("ppo", "HalfCheetah-v5", 5, 5784, 1244),
     Cell("ppo", "Walker2d-v5", 5, 3589, 757),
     Cell("a2c", "Hopper-v5", 3, 1253, 458),
@@ -58,7 +59,7 @@ CELLS = [
 def run(cell: Cell, folder: Path, jobs: int) -> None:
     words = [f"resume={folder}"]
     if not folder.exists():
-        seeds = ",".join(map(str, range(cell.seeds)))
+        seeds = ",".join(str(cell.first_seed + n) for n in range(cell.seeds))
         words = ["-m", f"env={cell.env}", f"policy={cell.policy}", f"seed={seeds}", "device=cpu"]
         words += [f"trainer.total_steps={cell.steps}", f"hydra.sweep.dir={folder}"]
         words += ["hydra/launcher=joblib", f"hydra.launcher.n_jobs={jobs}"] * (jobs > 1)

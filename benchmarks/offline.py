@@ -18,10 +18,11 @@ from measure import ROOT, scratch
 from offline_score import mean_return
 
 import runner
-from runner.analysis.recording import record
 from runner.config.compose import compose
-from runner.config.saved import SavedRun
 from runner.data import Dataset
+from runner.deploy.recording import record
+from runner.launch.policies import load_policy
+from runner.launch.saved import SavedRun
 from runner.runs.checkpoints import Checkpoints
 
 TEACHERS = {
@@ -32,13 +33,13 @@ KINDS = ("expert", "medium", "mixed")
 OURS = ("bc", "bcq", "cql", "crr", "iql", "td3_bc")
 PEERS = ("d3rlpy-cql", "d3rlpy-iql")
 BOX_ONLY = ("td3_bc", "d3rlpy-iql")
-ROWS, NOISE, SEEDS = 24_000, 0.1, (0, 1, 2)
+ROWS, NOISE, SEEDS = 24_000, 0.1, (3, 4, 5)
 QUIET = ["tracker=[]", "device=cpu", "engine.threads=1"]
 PEER_PYTHON = ROOT / ".venv-d3rlpy/bin/python"
 
 
 def score(run: SavedRun, which: str = "last") -> float:
-    policy = run.policy(which)
+    policy = load_policy(run, which)
 
     @torch.no_grad()
     def act(obs):

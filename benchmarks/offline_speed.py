@@ -7,8 +7,8 @@ from measure import scratch
 from offline import add_peer_option, overrides_of, result_of, run_ours, run_peer, write_job
 
 import runner
-from runner.analysis.recording import record
-from runner.config.saved import SavedRun
+from runner.deploy.recording import record
+from runner.launch.saved import SavedRun
 
 # The env, the policy, the sizes, and enough steps for a second or two of d3rlpy's time.
 WORKLOADS = [

@@ -53,7 +53,7 @@ def ours(rng: np.random.Generator) -> list[Callable[[], None]]:
     def prioritized() -> None:
         ranked.draw(sample, rng)
         ranked.read(sample, GAMMA)
-        ranked.learn_from(sample.indices, errors)
+        ranked.update_priorities(sample.indices, errors)
 
     return [uniform, prioritized]
 

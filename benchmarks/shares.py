@@ -7,9 +7,9 @@ from contextlib import ExitStack
 
 from workloads import WORKLOADS
 
-from runner.config.build import build
 from runner.config.compose import compose
 from runner.config.schema import check_outline
+from runner.launch.build import build
 from runner.training.speed import start_engine
 
 
@@ -28,19 +28,19 @@ def main() -> None:
     print("| Workload | µs per env step | Env | Acting | Update | Rest |\n" + "|---" * 6 + "|")
     for name, work in WORKLOADS.items():
         config, spent = compose(work.overrides(work.steps // 2)).config, Counter()
-        check_outline(config)
+        config = check_outline(config)
         with ExitStack() as cleanup:
-            trainer, _ = build(config, cleanup)
-            start_engine(trainer, "compiled")
+            trainer = build(config, cleanup).trainer
+            start_engine(trainer, "compiled", lambda: None)
             while trainer.gradient_steps == 0:
                 trainer.advance()
             for graph in trainer.parts.engine.graphs:
                 graph.run = timed(
                     spent, "acting" if graph.name == "acting" else "update", graph.run
                 )
-            for slot in trainer.envs._slots:
-                slot.env.step = timed(spent, "env", slot.env.step)
-                slot.env.reset = timed(spent, "env", slot.env.reset)
+            for each in trainer.envs._runners:
+                each.env.step = timed(spent, "env", each.env.step)
+                each.env.reset = timed(spent, "env", each.env.reset)
             first_step, began = trainer.step, time.perf_counter()
             while trainer.step < trainer.total_steps:
                 trainer.advance()

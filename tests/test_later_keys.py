@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/stored/v1"
 RELEASED = json.loads((STORED / "keys.json").read_text())  # for each choice, its section's keys
 # An entry is added with its key, and never changed: saved runs depend on it.
-LATER = {"engine.dump": False}
+LATER = {"engine.dump": False, "trainer.best_metric": "test/return", "trainer.best_mode": "max"}
 
 
 def section_of(choice):

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from runner.generators import is_generator
-from runner.ownership import is_standard, is_users
+from runner.core.generators import is_generator
+from runner.core.ownership import is_standard, is_users
 
 # A replay or a seeded reset rebuilds what these hold, and the replay is checked.
 _SIMULATORS = {"mujoco", "ale_py", "vizdoom", "Box2D", "pygame", "dm_control", "glfw"}
@@ -26,15 +26,8 @@ _STATELESS |= {"tqdm", "rich", "tensorboardX", "wandb", "mlflow"}  # they only s
 _WRITERS = ("runner.training", "torch.utils.tensorboard", "_csv.writer", "csv.DictWriter")
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 _VALUES = (
-    *(
-        enum.Enum,
-        pathlib.PurePath,
-        fractions.Fraction,
-        decimal.Decimal,
-        complex,
-        range,
-        itertools.count,
-    ),
+    *(enum.Enum, pathlib.PurePath, fractions.Fraction, decimal.Decimal),
+    *(complex, range, itertools.count),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.timezone, frozenset),
     *(type(iter([0])), type(iter((0,))), type(iter(range(1)))),
 )
@@ -102,6 +95,7 @@ def _slots(kind: type) -> list[str]:
 
 
 def name_of(code: Any) -> str:
+    """Return MODULE:NAME for a class, a function or a module."""
     return f"{getattr(code, '__module__', '')}:{getattr(code, '__qualname__', code.__name__)}"
 
 

@@ -35,6 +35,7 @@ def owner_of(value: Any, tensors: Mapping[int, Any], kept: Mapping[int, str]) ->
 
 
 def layout_of(view: Any, owner: Any) -> list[Any]:
+    """Return where a view lies in its owner's memory, as plain data."""
     if not isinstance(view, _IN_NUMPY):
         return [list(view.shape), list(view.stride()), view.storage_offset()]
     array = np.asarray(view)
@@ -43,6 +44,7 @@ def layout_of(view: Any, owner: Any) -> list[Any]:
 
 
 def view_of(owner: Any, layout: list[Any]) -> Any:
+    """Return the view of `owner` that `layout_of` described."""
     if not isinstance(owner, np.ndarray):
         return owner.detach().as_strided(*layout)
     shape, strides, offset, kind, is_record = layout

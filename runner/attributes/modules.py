@@ -4,25 +4,36 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from runner.attributes.kinds import OF_FUNCTIONS
+from runner.attributes.digest import operands
+from runner.attributes.kinds import OF_FUNCTIONS, find
+from runner.attributes.reach import Reach, digest_now
 from runner.attributes.tracker import Attributes
-from runner.ownership import is_installed, is_standard, is_users, names_in
+from runner.core.ownership import is_installed, is_standard, is_users, names_in, users_classes
 
 # The file may be edited while its old code runs on, so each is read when it is first seen.
 _digests: dict[tuple[str, int], tuple[Any, str | None]] = {}
 
 
 class UserModules:
-    """Follows the modules named in `roots`, the user's that those use, and those imported later."""
+    """Follows the modules named in `roots`, the user's that those use, and those imported later.
 
-    def __init__(self, roots: Iterable[str], known: Mapping[str, Any]) -> None:
+    A cell has no file, so the code in `__main__` goes by its digests: that of the classes of the
+    `known` objects, and of each root such as `__main__.NAME`.
+    """
+
+    def __init__(self, roots: Collection[str], known: Mapping[str, Any]) -> None:
+        kinds = {kind for each in known.values() for kind in users_classes(each)}
+        code: list[Any] = [kind for kind in kinds if kind.__module__ == "__main__"]
+        named = [name.replace(".", ":", 1) for name in roots if name.startswith("__main__.")]
+        self._in_main = Reach(code + [find(name) for name in named]).values
+        self._in_main |= {name: digest_now(name) or "" for name in named}
         self._modules = _reached(roots)
         self._earlier = set(sys.modules)
         self._known, self._used = known, set(OF_FUNCTIONS)
@@ -52,6 +63,7 @@ class UserModules:
         return {
             "sources": self._sources(),
             "attributes": self._attributes.state_dict(),
+            "in_main": self._in_main,
             "later": {name: each.state_dict() for name, each in self._later.items()},
         }
 
@@ -59,6 +71,11 @@ class UserModules:
         """Return, in words, each way in which the code or its state differs from the saved."""
         changed = [name for name, old in state["sources"].items() if _digest_of(name) != old]
         reasons = [f"the code of {name} has changed ({_file_of(name)})" for name in changed]
+        restored = {f"{owner}.{name}" for owner, name in state["attributes"]["changed"]}
+        for name, old in sorted(state.get("in_main", {}).items()):
+            path = name.replace(":", ".")
+            if self._in_main.get(name, old) != old and path not in restored:
+                reasons.append(f"{path} has changed")
         reasons += self._attributes.load_state_dict(state["attributes"])
         for name, saved in state["later"].items():
             if _file_of(name):
@@ -96,8 +113,10 @@ def _imported_by(module: ModuleType) -> set[str]:
     """Return the names in its code. `from settings import LIMIT` leaves no other trace."""
     try:
         code = module.__loader__.get_code(module.__name__)  # type: ignore[union-attr]
-    except (AttributeError, ImportError, OSError, SyntaxError):
-        return set()
+    except (AttributeError, ImportError, OSError, SyntaxError):  # cells, or an env's copy
+        held = _holders_in(module, module.__name__, module.__name__).values()
+        functions = [each for each in held if isinstance(each, FunctionType)]
+        return {name for each in functions for name in operands(each.__code__, "IMPORT_NAME")}
     names = names_in(code) if code else set()
     return names | {f"{module.__package__}.{name}" for name in names}
 

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from runner import generators
 from runner.attributes import memory
 from runner.attributes.kinds import fields_of, find, kind_of, name_of
+from runner.core import generators
 
 Node = Any
 
@@ -28,14 +28,15 @@ TABLE = "table "  # before the fingerprint of a pandas table
 _SCALARS = frozenset((type(None), bool, int, float, str))
 _SHORT = 256  # bytes of an array that are written into its node
 _IMMUTABLE = ("tuple", "number", "value")
+_ALWAYS_MADE = ("known", "same", "bytes", "array", "number", "tensor", "view")
 
 
 class TooLargeError(Exception):
     """An attribute holds more objects than a checkpoint should."""
 
 
-class Encoder:
-    """One walk over some objects. `origins` and `known` name objects by their ids."""
+class NodeEncoder:
+    """Turns objects into nodes, in one walk. `origins` and `known` name objects by their ids."""
 
     def __init__(
         self,
@@ -50,6 +51,7 @@ class Encoder:
         self.nodes_left = MOST_NODES
 
     def encode(self, value: Any, path: str) -> Node:
+        """Return the node of the value that is found at `path`."""
         if type(value) in _SCALARS:
             return value
         if type(value) is bytes:
@@ -92,11 +94,8 @@ class Encoder:
                 return keys, items, self._extras(value, path)
             case "list" | "tuple" | "set":
                 items = self._items(sorted(value, key=repr) if kind == "set" else value, path)
-                return (
-                    items,
-                    value.maxlen if isinstance(value, deque) else None,
-                    self._extras(value, path),
-                )
+                limit = value.maxlen if isinstance(value, deque) else None
+                return items, limit, self._extras(value, path)
             case "array" | "number":
                 return self._content(np.asarray(value))
             case "tensor":
@@ -183,15 +182,7 @@ def digest_in(node: Node) -> str | None:
 def can_be_made(node: Node) -> bool:
     """Return whether a decoder has, or can make, the object of this node itself."""
     kind, origin, kind_name, content = node
-    if origin is not None or kind in (
-        "known",
-        "same",
-        "bytes",
-        "array",
-        "number",
-        "tensor",
-        "view",
-    ):
+    if origin is not None or kind in _ALWAYS_MADE:
         return True
     if kind == "code":
         return find(content) is not None
@@ -201,8 +192,11 @@ def can_be_made(node: Node) -> bool:
     return isinstance(made, type) and kind_name != "functools:partial"
 
 
-class Decoder:
-    """`first` and `present` hold objects by their paths: at the start, and now."""
+class NodeDecoder:
+    """Turns nodes back into objects.
+
+    `first` and `present` hold objects by their paths: at the start, and now.
+    """
 
     def __init__(
         self,
@@ -214,6 +208,7 @@ class Decoder:
         self._known, self._first, self._present, self._arrays = known, first, present, arrays
 
     def decode(self, node: Node, path: str) -> Any:
+        """Return the node's object. One that was there from the start is filled in place."""
         if not isinstance(node, tuple):
             return node
         kind, origin, kind_name, content = node

@@ -9,7 +9,7 @@ from xxhash import xxh3_128_hexdigest
 from runner.attributes import nodes
 from runner.attributes.kinds import fields_of, find
 from runner.attributes.memory import storage_of
-from runner.attributes.nodes import Decoder, Encoder, Node
+from runner.attributes.nodes import Node, NodeDecoder, NodeEncoder
 
 _ABSENT = ("absent", None, "", None)
 _UNREAD = ("opaque", None, "", None)
@@ -18,6 +18,7 @@ _LARGEST_CONSTANT = 1 << 22  # bytes
 
 
 def has_own_state(holder: Any) -> bool:
+    """Return whether the object's class has `state_dict` and `load_state_dict`."""
     return hasattr(type(holder), "state_dict") and hasattr(type(holder), "load_state_dict")
 
 
@@ -65,8 +66,8 @@ class Attributes:
             if isinstance(node, tuple) and (node[0] in ("array", "tensor") or _is_table(node))
         }
 
-    def _encode(self, origins: Mapping[int, str] | None) -> tuple[dict[Any, Node], Encoder]:
-        encoder, found = Encoder(self._names, origins, self._tensors), {}
+    def _encode(self, origins: Mapping[int, str] | None) -> tuple[dict[Any, Node], NodeEncoder]:
+        encoder, found = NodeEncoder(self._names, origins, self._tensors), {}
         for owner, holder in self._holders.items():
             fields = (
                 vars(holder) if isinstance(holder, type | types.ModuleType) else fields_of(holder)
@@ -142,7 +143,7 @@ class Attributes:
 
     def _put_back(self, wanted: dict[Any, Node], state: dict[str, Any]) -> None:
         now, encoder = self._encode(self._origins)
-        decoder = Decoder(self._known, self._objects, encoder.objects, state["arrays"])
+        decoder = NodeDecoder(self._known, self._objects, encoder.objects, state["arrays"])
         due = {key: wanted.get(key, _ABSENT) for key in _differing(now, wanted)}
         due = {key: node for key, node in due.items() if not _is_simulated(node)}
         # Half an object's state could be worse than none: a flag may say that a file is open.
@@ -179,7 +180,7 @@ class Attributes:
         return bool(unread)
 
 
-def _is_small_table(node: Node, encoder: Encoder) -> bool:
+def _is_small_table(node: Node, encoder: NodeEncoder) -> bool:
     parts = list(nodes.parts_of(node))
     size = sum(len(encoder.arrays[key]) for key in filter(None, map(nodes.digest_in, parts)))
     is_data = parts and all(part[0] in _DATA for part in parts)

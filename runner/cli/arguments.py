@@ -5,15 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from runner.errors import UsageError
-from runner.settings import Count, CountOrZero, check_value
+from runner.core.errors import UsageError
+from runner.core.settings import Count, CountOrZero, check_value
 
 
 class Parser(argparse.ArgumentParser):
+    """Parses a command's arguments, and raises UsageError for a mistake."""
+
     def __init__(self, command: str, description: str | None) -> None:
         super().__init__(f"python -m runner {command}", description=description, allow_abbrev=False)
 
     def add_run(self) -> None:
+        """Add the argument RUN."""
         self.add_argument("run", metavar="RUN", help="a run's folder, a checkpoint or an MLflow id")
 
     def error(self, message: str) -> NoReturn:
@@ -34,7 +37,7 @@ count, seed = _whole_number(Count), _whole_number(CountOrZero)
 
 
 def new_file(text: str) -> Path:
-    """An output's path, refused now if writing it would fail, or destroy a file, after the work."""
+    """Return an output's path. Refuse it now if writing it later would fail, or destroy a file."""
     path = Path(text).expanduser()
     if path.exists():
         raise argparse.ArgumentTypeError(f"{path} exists. Remove it, or choose another name.")
@@ -46,6 +49,8 @@ def new_file(text: str) -> Path:
 
 
 def new_file_ending_in(*suffixes: str) -> Callable[[str], Path]:
+    """Return an argument type for a new file with one of these suffixes."""
+
     def file(text: str) -> Path:
         if Path(text).suffix.lower() not in suffixes:
             raise argparse.ArgumentTypeError(f"{text} must end in {' or '.join(suffixes)}.")

@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 from runner.cli import commands
-from runner.errors import TrainingError, UsageError, suggest
+from runner.core.errors import TrainingError, UsageError, suggest
 
 _COMMANDS = [name for _, name, _ in pkgutil.iter_modules(commands.__path__)]
 
@@ -26,8 +26,12 @@ Sweep and tune
   python -m runner -m env=CartPole-v1 policy=ppo,dqn seed=0,1,2 [hydra/launcher=joblib]
   python -m runner -m env=CartPole-v1 policy=ppo hydra/sweeper=optuna 'policy.lr=interval(0,1e-3)'
 
+Find runs
+  python -m runner runs [FOLDER] [KEY=VALUE ...] [--since 7d] [--sort score] [--json]
+  python -m runner diff RUN RUN                          settings, versions and commits
+
 Use a run (RUN is its folder, one of its checkpoints, or its MLflow id)
-  python -m runner evaluate RUN [--episodes N] [--seed S] [--video FILE] [--json]
+  python -m runner evaluate RUN_OR_SWEEP [--episodes N] [--seed S] [--video FILE] [--json]
   python -m runner record RUN --steps N --output FILE
   python -m runner export RUN --output FILE.onnx|FILE.pt2
   python -m runner report RUN_OR_SWEEP... --output FILE.html
@@ -43,6 +47,7 @@ Files in ./conf and modules in this folder are found by themselves."""
 
 
 def main(arguments: list[str]) -> int:
+    """Run the command that the arguments name, and return its exit status."""
     if (
         not arguments
         or arguments[0] == "help"
@@ -52,16 +57,17 @@ def main(arguments: list[str]) -> int:
         return 0
     if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115  # under torchrun, rank 0 speaks for all
-    from runner.cli import terminal
+    from runner.terminal import console
 
-    terminal.show_log()
+    console.show_log()
+    sys.excepthook = lambda kind, error, frames: console.print_traceback(error)
     try:
         return _run(arguments)
     except UsageError as error:
-        terminal.error(str(error))
+        console.error(str(error))
         return 2
     except TrainingError as error:
-        terminal.error(str(error))
+        console.error(str(error))
         return 1
     except KeyboardInterrupt as interrupt:
         return int(getattr(interrupt, "exit_status", 130))

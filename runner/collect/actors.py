@@ -1,44 +1,51 @@
 """What chooses a collector's actions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
+from runner.collect.saturation import Saturation
+from runner.core.errors import UsageError
+from runner.core.noise import Noise
+from runner.core.spaces import Array, Space
+from runner.core.spaces.records import EXTRAS, action_type, blank_extras, record_type, with_extras
 from runner.engine.graphs import Engine
 from runner.engine.mirror import Mirror
-from runner.noise import Noise
+from runner.policies.acting import decide
 from runner.policies.base import Policy
-from runner.spaces import Array, Space
-from runner.spaces.records import action_type, record_type
+
+# The actions as they are stored, as the envs take them, and the extra fields to store, if any.
+Actions: TypeAlias = tuple[Array, Array, Array | None]
 
 
 class Actor(ABC):
-    @abstractmethod
-    def act(self, obs: Array, env_ids: Sequence[int]) -> tuple[Array, Array]:
-        """The actions as they are stored, and as the envs take them.
+    """Chooses the actions of a pool's envs."""
 
-        All three arrays have an entry for every env, of which only `env_ids` will be used.
-        """
+    blank_extras: Array | None = None  # the extra fields that it stores, with their defaults
+
+    @abstractmethod
+    def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
+        """Choose actions. Each array has an entry for every env, and only `env_ids` are used."""
 
     def begin_episodes(self, env_ids: Sequence[int]) -> None:  # noqa: B027
         """Forget whatever was carried from step to step in these envs."""
 
 
 class FunctionActor(Actor):
-    """Any function from a batch of observations to a batch of the env's actions."""
+    """Acts with any function from a batch of observations to a batch of the env's actions."""
 
     def __init__(self, function: Callable[[Array], Any], action_space: Space) -> None:
         self._function, self._space = function, action_space
 
-    def act(self, obs: Array, env_ids: Sequence[int]) -> tuple[Array, Array]:
+    def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
         actions = np.asarray(self._function(obs.copy()), self._space.dtype)
         expected = (len(obs), *(self._space.shape or ()))
         if actions.shape != expected:
             raise ValueError(f"the actions have the shape {actions.shape}, not {expected}")
-        return actions, actions
+        return actions, actions, None
 
 
 class PolicyActor(Actor):
@@ -48,29 +55,38 @@ class PolicyActor(Actor):
         self._policy, self._noise = policy, noise
         space, device = policy.action_space, engine.device
         self._obs = Mirror(np.zeros(num_envs, record_type(policy.observation_space)), device)
-        both = [("stored", action_type(space)), ("env", np.dtype((space.dtype, space.shape or ())))]
-        self._actions = Mirror(np.zeros(num_envs, np.dtype(both, align=True)), device)
-        self._result = self._actions.array["stored"], self._actions.array["env"]
+        fields = [
+            ("stored", action_type(space)),
+            ("env", np.dtype((space.dtype, space.shape or ()))),
+        ]
+        self.blank_extras = blank_extras(policy.extra_fields) if noise else None
+        actions = with_extras(np.zeros(num_envs, np.dtype(fields, align=True)), self.blank_extras)
+        self._actions = Mirror(actions, device)
+        extras = None if self.blank_extras is None else actions[EXTRAS]
+        self._result = actions["stored"], actions["env"], extras
         self._state, self._next_state = torch.zeros(2, num_envs, policy.state_size, device=device)
         self._stateful = policy.state_size > 0
         self._graph = engine.graph("acting", self._act)
+        self.saturation = Saturation.of(space, actions["env"]) if noise else None
 
     def _act(self) -> None:
-        policy, out = self._policy, self._actions.tensors
+        out = self._actions.tensors
         with torch.no_grad():
-            action, state = policy.act_from(
-                self._state, policy.observe(self._obs.tensors), self._noise
-            )
-            out["stored"].copy_(action.reshape(out["stored"].shape))
-            out["env"].copy_(policy.action_map(action))
-            if state is not None:
-                self._next_state.copy_(state)
+            decision = decide(self._policy, self._obs.tensors, self._state, self._noise)
+            out["stored"].copy_(decision.action.reshape(out["stored"].shape))
+            out["env"].copy_(decision.env_action)
+            if self._noise and (decision.extras or EXTRAS in out):
+                _store_extras(decision.extras, out.get(EXTRAS, {}))
+            if decision.state is not None:
+                self._next_state.copy_(decision.state)
 
-    def act(self, obs: Array, env_ids: Sequence[int]) -> tuple[Array, Array]:
+    def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
         self._obs.array[...] = obs
         self._obs.upload()
         self._graph.run()
         self._actions.download()
+        if self.saturation:
+            self.saturation.add(env_ids)
         if self._stateful:
             self._state[list(env_ids)] = self._next_state[list(env_ids)]
         return self._result
@@ -80,28 +96,45 @@ class PolicyActor(Actor):
             self._state[list(env_ids)] = 0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"state": self._state}
+        return {"state": self._state, "saturation": self.saturation and self.saturation.counts()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state.copy_(state["state"])
+        if self.saturation and state.get("saturation"):
+            self.saturation.start_from(*state["saturation"])
 
 
-class Handover(Actor):
-    """`first` takes exactly `steps` env steps, and `second` the rest."""
+def _store_extras(given: Mapping[str, torch.Tensor], fields: Mapping[str, torch.Tensor]) -> None:
+    shapes = [{name: list(np.shape(each[name])) for name in each} for each in (given, fields)]
+    if shapes[0] != shapes[1]:
+        raise UsageError(
+            f"The policy acts with extras of the shapes {shapes[0]}, and its extra_fields ask for "
+            f"{shapes[1]}. Return Act(action, extras=...), with the batch as each first axis."
+        )
+    for name, field in fields.items():
+        if given[name].is_floating_point() and not field.is_floating_point():
+            raise UsageError(f"The extra field {name} gets floats, so its default must be a float.")
+        field.copy_(given[name])
 
-    def __init__(self, first: Actor, steps: int, second: Actor) -> None:
-        self._first, self._left, self._second = first, steps, second
 
-    def act(self, obs: Array, env_ids: Sequence[int]) -> tuple[Array, Array]:
+class WarmUpActor(Actor):
+    """Acts with `random` for exactly `steps` env steps, and with `policy` after them."""
+
+    def __init__(self, random: Actor, steps: int, policy: Actor) -> None:
+        self._random, self._left, self._policy = random, steps, policy
+
+    def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
         early, late = env_ids[: self._left], list(env_ids[self._left :])
         self._left -= len(early)
         if not early:
-            return self._second.act(obs, env_ids)
-        stored, actions = self._first.act(obs, early)
-        if late:
-            stored[late], actions[late] = (part[late] for part in self._second.act(obs, late))
-        return stored, actions
+            return self._policy.act(obs, env_ids)
+        stored, actions, _ = self._random.act(obs, early)
+        blank = self._policy.blank_extras
+        chosen = stored, actions, None if blank is None else blank.repeat(len(obs))
+        for whole, part in zip(chosen, self._policy.act(obs, late), strict=True) if late else ():
+            if whole is not None and part is not None:
+                whole[late] = part[late]
+        return chosen
 
     def begin_episodes(self, env_ids: Sequence[int]) -> None:
-        self._first.begin_episodes(env_ids)
-        self._second.begin_episodes(env_ids)
+        self._policy.begin_episodes(env_ids)

@@ -11,17 +11,24 @@ from runner.collect.actors import Actor, FunctionActor
 from runner.collect.dispatcher import Dispatcher
 from runner.collect.shares import Shares
 from runner.collect.steps import Step, Summary, summarise
-from runner.envs.pool import BlockingPool, Ended, Pool, StaggeredPool
-from runner.errors import TrainingError
-from runner.spaces import Array
-from runner.spaces.conformance import BoundsWatch
-from runner.spaces.records import float_fields
+from runner.core.errors import TrainingError
+from runner.core.spaces import Array
+from runner.core.spaces.conformance import BoundsWatch
+from runner.core.spaces.records import EXTRAS, columns_of, with_extras
+from runner.envs.pools.base import BlockingPool, Ended, Pool, StaggeredPool
 
 
 class Store(Protocol):
-    def add(self, env_ids: Sequence[int], rows: Array) -> None: ...
-    def truncate(self, env_id: int) -> None: ...
-    def clear(self) -> None: ...
+    """What a collector can add its steps to, such as a Buffer."""
+
+    def add(self, env_ids: Sequence[int], rows: Array) -> None:
+        """Append `rows[k]` to the steps of env `env_ids[k]`."""
+
+    def truncate(self, env_id: int) -> None:
+        """End the env's open episode at its newest row."""
+
+    def clear(self) -> None:
+        """Remove all rows."""
 
 
 class Collector:
@@ -44,12 +51,14 @@ class Collector:
         self._all = list(range(envs.num_envs))
         self._turn = 0  # the env that is first in line where a count does not divide
         self._unstarted = set(self._all)
-        self._rows = envs.rows
-        self._before, self._action, self._after = (
-            envs.rows[f] for f in ("obs", "action", "next_obs")
-        )
-        self._obs = self._before.copy()
-        self._floats = list(float_fields(envs.rows))
+        # With extra fields, the rows that are stored are a wider copy of the pool's.
+        self._rows = with_extras(envs.rows, self.actor.blank_extras)
+        self.row_type = self._rows.dtype
+        self._extras = None if self._rows is envs.rows else self._rows[EXTRAS]
+        self._pool_fields = self._rows[list(envs.rows.dtype.names or ())]
+        self._before, self._action = envs.rows["obs"], envs.rows["action"]
+        self._after = envs.rows["next_obs"]
+        self._obs, self._reached = self._before.copy(), self._rows["next_obs"]
         self._finite = _FiniteCheck(envs.rows)
         self.bounds = BoundsWatch(envs.observation_space, self._after)
         self._step = Step(self._all, self._rows, envs.infos, {})
@@ -70,17 +79,23 @@ class Collector:
         return self._obs[[env_id for env_id in self._all if env_id not in self._unstarted]]
 
     def take_steps(self, count: int) -> Iterator[Step]:
-        """Exactly `count` env steps, drawn as they are asked for. Open episodes carry on."""
+        """Yield exactly `count` env steps, each drawn when it is asked for.
+
+        Open episodes carry on.
+        """
         return map(_copied, self._take_steps(count))
 
     def take_episodes(self, count: int) -> Iterator[Step]:
-        """The steps of exactly `count` episodes, or of all that finite test envs have left."""
+        """Yield the steps of exactly `count` episodes, or of all that finite envs have left."""
         return map(_copied, self._take_episodes(count))
 
     def collect(
         self, *, steps: int | None = None, episodes: int | None = None, ahead: int = 0
     ) -> Summary:
-        """Envs that need not wait for each other may begin `ahead` steps of later collects."""
+        """Take exactly this many steps or episodes, and return their summary.
+
+        Envs that need not wait for each other may begin `ahead` steps of later collects.
+        """
         if steps is not None and episodes is None:
             return summarise(self._take_steps(steps, ahead))
         if episodes is not None and steps is None:
@@ -93,6 +108,11 @@ class Collector:
         self._turn = 0
         if clear_buffer and self.buffer is not None:
             self.buffer.clear()
+
+    def _settle(self) -> None:
+        """Wait until no env is in the middle of a step or a reset."""
+        if self._dispatcher:
+            self._dispatcher.settle()
 
     def _abandon_all(self) -> None:
         if self._dispatcher:
@@ -149,23 +169,29 @@ class Collector:
     def _advance(self, env_ids: list[int]) -> Step:
         if self._unstarted:
             _refuse(self._start(env_ids))
-        stored, actions = self.actor.act(self._obs, env_ids)
+        stored, actions, extras = self.actor.act(self._obs, env_ids)
         self._before[...] = self._obs
         self._action[...] = stored
+        if self._extras is not None:
+            self._extras[...] = extras
         return self._pass_on(env_ids, self._blocking.step(env_ids, actions))
 
     def _choose(self, env_ids: list[int]) -> Array:
-        """Leaves the other envs' rows alone, which may hold steps that are under way."""
-        stored, actions = self.actor.act(self._obs, env_ids)
+        """Leave the other envs' rows alone, which may hold steps that are under way."""
+        stored, actions, extras = self.actor.act(self._obs, env_ids)
         self._before[env_ids], self._action[env_ids] = self._obs[env_ids], stored[env_ids]
+        if self._extras is not None and extras is not None:
+            self._extras[env_ids] = extras[env_ids]
         return actions
 
     def _pass_on(self, env_ids: list[int], ended: Ended) -> Step:
-        """Returns the one Step object, which the next call overwrites."""
+        """Return the one Step object, which the next call overwrites."""
         if not self._finite():
             self._report_non_finite(env_ids)
         self.bounds.add(env_ids)
         self.steps += len(env_ids)
+        if self._extras is not None:
+            self._pool_fields[...] = self.envs.rows
         step, everyone = self._step, len(env_ids) == len(self._all)
         step.env_ids = env_ids
         step.rows = self._rows if everyone else self._rows[env_ids]
@@ -178,13 +204,13 @@ class Collector:
         if self.buffer is not None:
             self.buffer.add(env_ids, step.rows)
         if everyone:
-            self._obs[...] = self._after
+            self._obs[...] = self._reached
         else:
             self._obs[env_ids] = step.rows["next_obs"]
         return step
 
     def _start(self, env_ids: list[int]) -> list[int]:
-        """Returns those that have run out of episodes."""
+        """Return those that have run out of episodes."""
         # Resets wait until a step is asked for, so that no episode is begun in vain.
         fresh = [env_id for env_id in env_ids if env_id in self._unstarted]
         exhausted = self._blocking.reset(fresh)
@@ -200,7 +226,7 @@ class Collector:
 
     def _report_non_finite(self, env_ids: list[int]) -> None:
         for step, env_id in enumerate(env_ids, self.steps + 1):
-            for name, values in self._floats:
+            for name, values in _float_fields(self.envs.rows).items():
                 if not np.isfinite(values[env_id]).all():
                     cause = "The policy has diverged" if name == "action" else "Check the env"
                     raise TrainingError(
@@ -213,14 +239,20 @@ class Collector:
             "under_way": self._dispatcher and self._dispatcher.state_dict(),  # first: it waits
             "envs": self.envs.state_dict(),
             "obs": self._obs,
+            "extras": self._extras,  # of the steps that are under way
             "steps": self.steps,
             "turn": self._turn,
             "unstarted": sorted(self._unstarted),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> list[int]:
-        """Returns the envs that could not be restored, whose episodes now end as truncated."""
+        """Restore it, and return the envs that could not be restored.
+
+        Their episodes are truncated.
+        """
         self._obs[...] = state["obs"]
+        if self._extras is not None:
+            self._extras[...] = state["extras"]
         self.steps, self._turn = state["steps"], state["turn"]
         self._unstarted.intersection_update(state["unstarted"])
         self._unstarted.update(state["unstarted"])
@@ -232,7 +264,7 @@ class Collector:
 
 
 class _FiniteCheck:
-    """Whether all of a record array's floats are finite, at the cost of one dot product.
+    """Tells whether all of a record array's floats are finite, at the cost of one dot product.
 
     It may also say no where a square overflows; the caller then looks closely.
     """
@@ -240,13 +272,17 @@ class _FiniteCheck:
     def __init__(self, rows: Array) -> None:
         self._words = np.frombuffer(rows, np.float32)
         marks = np.zeros(len(rows), rows.dtype)
-        for _, field in float_fields(marks):
+        for field in _float_fields(marks).values():
             field[...] = 1
         self._places = np.flatnonzero(np.frombuffer(marks, np.float32) == 1)
 
     def __call__(self) -> bool:
         floats = self._words[self._places]
         return math.isfinite(np.vdot(floats, floats))
+
+
+def _float_fields(rows: Array) -> dict[str, Array]:
+    return {name: each for name, each in columns_of(rows).items() if each.dtype.kind == "f"}
 
 
 def _refuse(exhausted: list[int]) -> None:

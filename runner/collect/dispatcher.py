@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from runner.collect.shares import Shares
+from runner.core.spaces import Array
 from runner.envs.episode import Episode
-from runner.envs.pool import Ended, StaggeredPool
-from runner.spaces import Array
+from runner.envs.pools.base import Ended, StaggeredPool
 
 Delivery: TypeAlias = tuple[list[int], Ended]
 
 
 class Dispatcher:
-    """Each env is idle, busy with an order, or holds a step that has not been delivered yet."""
+    """Sends actions to a staggered pool's idle envs, and delivers their steps as they are wanted.
+
+    Each env is idle, busy with a step or a reset, or holds a step that has not been delivered yet.
+    """
 
     def __init__(
         self,
@@ -31,10 +34,11 @@ class Dispatcher:
 
     @property
     def under_way(self) -> int:
-        """Steps that have been ordered and not delivered."""
+        """Steps that have been sent and not delivered."""
         return len(self._busy - self._unstarted) + len(self._held)
 
     def steps(self, count: int, ahead: int) -> Iterator[Delivery]:
+        """Deliver exactly `count` steps. Up to `ahead` more may be begun."""
         while count and not self.exhausted:
             if self._held:
                 now = self._held[:count]
@@ -42,27 +46,28 @@ class Dispatcher:
                 yield self._deliver(now)
                 continue
             room = len(self._idle) if self.lockstep else max(0, count + ahead - len(self._busy))
-            self._order(sorted(self._idle, key=self._unstarted.__contains__)[:room])
+            self._send(sorted(self._idle, key=self._unstarted.__contains__)[:room])
             self._receive()
 
     def episodes(self, shares: Shares) -> Iterator[Delivery]:
+        """Deliver steps until no env owes an episode."""
         while owing := shares.owing():
             if now := [env_id for env_id in self._held if env_id in owing]:
                 yield self._deliver(now)
                 continue
-            self._order([env_id for env_id in self._idle if env_id in owing])
+            self._send([env_id for env_id in self._idle if env_id in owing])
             known = len(self.exhausted)
             self._receive()
             if len(self.exhausted) > known:
                 shares.release(self.exhausted[known:])
 
-    def _order(self, env_ids: list[int]) -> None:
+    def _send(self, env_ids: list[int]) -> None:
         self._idle = [env_id for env_id in self._idle if env_id not in env_ids]
         self._busy.update(env_ids)
         if fresh := self._unstarted.intersection(env_ids):
-            self._begin(self._envs.order_resets(sorted(fresh)))
+            self._begin(self._envs.send_resets(sorted(fresh)))
         if going := sorted(set(env_ids) - self._unstarted):
-            self._envs.order_steps(going, self._choose(going))
+            self._envs.send_actions(going, self._choose(going))
 
     def _receive(self) -> None:
         started, exhausted, stepped, ended = self._envs.receive()
@@ -80,18 +85,20 @@ class Dispatcher:
         env_ids.sort()
         return env_ids, {i: self._ended.pop(i) for i in env_ids if i in self._ended}
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
+        """Wait for the steps that are under way, and hold them for delivery."""
         while self._busy and not self.lockstep:
             self._receive()
 
     def abandon(self) -> None:
-        self._settle()
+        """Drop every step that is under way."""
+        self.settle()
         self._envs.abandon()
         self._idle, self._busy = list(range(self._envs.num_envs)), set()
         self._held, self._ended, self.exhausted = [], {}, []
 
     def state_dict(self) -> dict[str, Any]:
-        self._settle()
+        self.settle()
         return {
             "held": list(self._held),
             "rows": self._envs.rows[self._held],

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from runner.core.spaces import Array
 from runner.envs.episode import Episode
-from runner.spaces import Array
 
 
 @dataclass(slots=True)
@@ -27,7 +27,10 @@ class Step:
 
 @dataclass(slots=True)
 class Summary:
-    """The means and deviations are None where no episode has finished."""
+    """The steps and the finished episodes of a collect.
+
+    The means and deviations are None where no episode has finished.
+    """
 
     steps: int = 0
     episodes: list[Episode] = field(default_factory=list)
@@ -74,13 +77,14 @@ class Summary:
 
 
 def extra_metrics(summary: Summary, prefix: str) -> dict[str, float]:
-    """What the envs' infos add to the returns and lengths."""
+    """Return what the envs' infos add to the returns and lengths."""
     metrics = {f"{prefix}/info/{key}": mean for key, mean in summary.info_means.items()}
     rate = summary.success_rate
     return metrics if rate is None else metrics | {f"{prefix}/success_rate": rate}
 
 
 def summarise(steps: Iterable[Step]) -> Summary:
+    """Consume the steps, and return their count and their finished episodes."""
     summary = Summary()
     for step in steps:
         summary.steps += len(step.env_ids)

@@ -1,3 +1,1 @@
 """Composes, checks and instantiates configs. Hydra and OmegaConf stop here."""
-
-__all__: list[str] = []

@@ -8,17 +8,20 @@ import yaml
 from runner.config import sources
 from runner.config.compose import compose
 from runner.config.targets import locate
-from runner.errors import UsageError
+from runner.core.errors import UsageError
+from runner.core.spaces import Space
 from runner.policies.base import Policy
-from runner.spaces import Space
 
 
 class Entry(NamedTuple):
+    """A policy's class, and the trainer that its file chooses."""
+
     policy: type[Policy]
     trainer: str  # the one that its file chooses
 
 
 def catalogue() -> dict[str, Entry]:
+    """Return each policy that has a file in conf/policy/, by that file's name."""
     found = {}
     for name in sources.options("policy"):
         try:
@@ -31,6 +34,7 @@ def catalogue() -> dict[str, Entry]:
 
 
 def check_spaces(policy: type[Policy], observation_space: Space, action_space: Space) -> None:
+    """Refuse a policy that cannot handle these spaces, and name those that can."""
     reason = policy.refusal(observation_space, action_space)
     if reason is None:
         return

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from runner.config import schema
-from runner.config.messages import keys_of
-from runner.settings import defaults_of
+from runner.core.settings import defaults_of
+from runner.core.trees import keys_of
 
 # The package whose classes take each section's keys. A user's class passes them on to these.
 _PACKAGES = {
@@ -50,17 +50,6 @@ def _defaults_in(group: str) -> dict[str, Any]:
 
 def later_keys(config: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
     """Return the keys of `config` that `saved` is too old to have, with their Python defaults."""
-    known = set(keys_of(saved))
-    absent = (key for key in keys_of(config) if key not in known)
+    known = keys_of(saved)
+    absent = sorted(keys_of(config) - known)
     return python_defaults(key for key in absent if key.rpartition(".")[0] in {"", *known})
-
-
-def without_keys(config: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    """Return a copy of the config that lacks these dotted keys."""
-    config = copy.deepcopy(config)
-    for key in keys:
-        *parents, name = key.split(".")
-        functools.reduce(lambda section, part: section.get(part) or {}, parents, config).pop(
-            name, None
-        )
-    return config

@@ -3,23 +3,26 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import hydra
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from runner.config import sources
 from runner.config.overrides import GROUPS, first_choice
 from runner.config.sources import own_hydra
-from runner.errors import UsageError, install_hint, suggest
+from runner.core import trees
+from runner.core.errors import UsageError, install_hint, suggest
 
 _LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm", "ray")
+_OPEN = ("callbacks.", "policy.encoder.", "test_env.", "env.curriculum.")  # users add their keys
+_WRAPPER_FLAGS = ("train_only", "test_only")
 
 
 @contextmanager
 def plain_errors(overrides: Sequence[str]) -> Iterator[None]:
+    """Turn Hydra's errors about these overrides into UsageErrors that name the cure."""
     try:
         yield
     except (HydraException, OmegaConfBaseException) as error:
@@ -35,8 +38,10 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
         if group != "hydra":
             known = suggest(name, sources.options(group))
             return f"There is no {group} {name}. {known} Your own goes in conf/{group}/{name}.yaml."
-    if match := re.match(r"Could not override '([^']+)'", text):
-        return _explain_unknown_key(match[1], overrides)
+    if isinstance(cause := error.__cause__, ConfigAttributeError | ConfigKeyError):
+        for key in (word.partition("=")[0] for word in overrides):
+            if f"{key}.".startswith(f"{cause.full_key}."):
+                return _explain_unknown_key(key, overrides)
     if isinstance(error, OverrideParseException):
         return (
             f"{error.override} is not an override. Write KEY=VALUE, and put quotes around a value "
@@ -61,15 +66,19 @@ def _explain_unknown_key(key: str, overrides: Sequence[str]) -> str:
     try:
         with own_hydra():
             config = hydra.compose(sources.PRIMARY, chosen, key.startswith("hydra."))
-            known |= set(keys_of(OmegaConf.to_container(config)))
+            known |= trees.keys_of(OmegaConf.to_container(config))
     except HydraException:
         pass  # that fault gets its message once this one is mended
     return unknown_key(key, known)
 
 
 def unknown_key(key: str, known: set[str]) -> str:
+    """Return the message for a key that is not among the `known` ones."""
     section, _, name = key.rpartition(".")
-    if section.endswith("kwargs") or key.startswith(("callbacks.", "policy.encoder.")):
+    if key == "test_env":
+        return "test_env is a section. Write +test_env.id=ID, or +test_env.kwargs.NAME=VALUE."
+    is_flag = key.startswith("wrapper.") and section in known and name in _WRAPPER_FLAGS
+    if is_flag or section.endswith("kwargs") or key.startswith(_OPEN):
         return f"{key} is not in the config yet. To add it, write +{key}=VALUE."
     elsewhere = sorted(other for other in known - {key} if other.endswith(f".{name}"))
     if elsewhere:
@@ -78,10 +87,3 @@ def unknown_key(key: str, known: set[str]) -> str:
     if not siblings:
         return f"There is no key {key}, since this config has no {section} settings."
     return f"There is no key {key}. {suggest(name, siblings, f'{section}.' if section else '')}"
-
-
-def keys_of(value: Any, prefix: str = "") -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield f"{prefix}{name}"
-            yield from keys_of(inner, f"{prefix}{name}.")

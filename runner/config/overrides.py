@@ -14,7 +14,10 @@ GROUPS = ("env", "wrapper", "policy", "collector", "buffer", "trainer", "tracker
 
 
 def first_choice(word: str) -> str:
-    """Hydra leaves a swept group out of the sweep's own config, and then knows none of its keys."""
+    """Return the override of a swept group with only its first choice.
+
+    Hydra leaves a swept group out of the sweep's own config, and then knows none of its keys.
+    """
     group = word.partition("=")[0]
     if group not in GROUPS:
         return word
@@ -28,7 +31,7 @@ def first_choice(word: str) -> str:
 
 
 def split_flags(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Hydra wants the overrides together, and users put flags between them."""
+    """Return the overrides and the flags apart. Users mix them, and Hydra cannot take that."""
     overrides = [word for word in arguments if not word.startswith("-") and "=" in word]
     flags = [word for word in arguments if word not in overrides and not word.startswith("~")]
     overrides += [word for word in arguments if word.startswith("~") and "=" not in word]
@@ -40,6 +43,7 @@ def split_flags(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def prepared(overrides: Sequence[str]) -> list[str]:
+    """Return the overrides as Hydra needs them: paths quoted, and no preset for another trainer."""
     words = [quoted(word) for word in overrides]
     # A preset is tuned for the policy's own trainer, and Hydra would merge it into any other.
     if "trainer=offline" in words and not any(re.match(r"~?preset\b", word) for word in words):
@@ -48,7 +52,7 @@ def prepared(overrides: Sequence[str]) -> list[str]:
 
 
 def quoted(word: str) -> str:
-    """Hydra's grammar refuses accents and brackets, which paths may have."""
+    """Return the override with its path in quotes, if Hydra's grammar would refuse it without."""
     key, _, value = word.partition("=")
     is_path = key in ("dataset", "init_from", "buffer.load", "hydra.run.dir", "hydra.sweep.dir")
     if not is_path or re.fullmatch(r"[\w/.,:${}%-]*|['\"].*", value, re.ASCII):
@@ -58,8 +62,10 @@ def quoted(word: str) -> str:
 
 
 def key_of(word: str) -> str:
+    """Return an override's key, without + or ~."""
     return word.partition("=")[0].lstrip("+~")
 
 
 def is_hydras(word: str) -> bool:
+    """Return whether an override is one of Hydra's own settings."""
     return key_of(word).startswith(("hydra.", "hydra/"))

@@ -1,15 +1,16 @@
-"""No file holds the password of a URL in a config. This notes where one was, and puts it back."""
+"""Notes which texts of a config had a password, and gives it back to them on a resume."""
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.errors import UsageError
-from runner.tracking.uris import without_password
+from runner.core import trees
+from runner.core.errors import UsageError
+from runner.core.passwords import Redacted, complete, hide
 
 log = logging.getLogger(__name__)
 
@@ -19,62 +20,47 @@ Removed: TypeAlias = dict[str, str | None]
 _VARIABLE = re.compile(r"\$\{oc\.env:\w+\}")
 
 
-def map_texts(change: Callable[[str, str], str], value: Any, key: str = "") -> Any:
-    """Return a copy in which `change(key, text)` has replaced each text."""
-    if isinstance(value, dict):
-        return {k: map_texts(change, v, f"{key}.{k}".lstrip(".")) for k, v in value.items()}
-    if isinstance(value, list):
-        return [map_texts(change, v, f"{key}.{n}") for n, v in enumerate(value)]
-    return change(key, value) if isinstance(value, str) else value
-
-
-def texts_in(value: Any) -> dict[str, str]:
-    found: dict[str, str] = {}
-    map_texts(found.setdefault, value)
-    return found
-
-
-def stripped(value: Any) -> Any:
-    return map_texts(lambda _, text: without_password(text), value)
-
-
 def removed_from(config: dict[str, Any], unresolved: Any) -> Removed:
     """Return what saving this config will leave out. A tracker can do without, and sync later."""
-    written, removed = texts_in(unresolved), Removed()
-    for key, text in texts_in(config).items():
-        if without_password(text) != text and not key.startswith("tracker."):
+    written, removed = dict(trees.walk(unresolved)), Removed()
+    for key, text in trees.walk(config):
+        if isinstance(text, Redacted) and not key.startswith("tracker."):
             rest = _VARIABLE.sub("", template := written.get(key, ""))
             is_safe = rest != template and "${" not in rest and not re.search(r"://.*:[^/]+@", rest)
-            removed[without_password(text)] = template if is_safe else None
+            removed[text] = template if is_safe else None
     return removed
 
 
-def resolved(key: str, text: str) -> str:
-    """Return the text with the environment's values in place of each ${oc.env:NAME}."""
-    try:
-        return str(OmegaConf.create({"text": text}).text) if "${oc.env:" in text else text
-    except OmegaConfBaseException as error:
-        raise UsageError(f"{key}={text}: {str(error).splitlines()[0]}") from error
+def from_environment(value: Any, key: str) -> Any:
+    """Return the value with each ${oc.env:NAME} filled in, and its passwords hidden."""
+
+    def fill(text: str) -> str:
+        try:
+            return str(OmegaConf.create({"text": text}).text) if "${oc.env:" in text else text
+        except OmegaConfBaseException as error:
+            raise UsageError(f"{key}={text}: {str(error).splitlines()[0]}") from error
+
+    return hide(trees.mapped(str, fill, value))
 
 
-def put_back(
+def with_passwords(
     config: dict[str, Any],
     removed: Mapping[str, str | None],
     sections: Iterable[str],
-    known: Iterable[str] = (),
-) -> list[str]:
-    """Give these sections their passwords again, from the `known` texts or the environment.
+    secrets: Iterable[str] = (),
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the config with these sections' passwords, from `secrets` or the environment.
 
-    A missing one is an error, but a callback may do without. Return the keys that do.
+    A missing one is an error, but a callback may do without. Its key is returned too.
     """
-    lacking = []
-    full = {without_password(text): text for text in known if without_password(text) != text}
-
-    def complete(key: str, text: str) -> str:
-        if text in full or text not in removed:
-            return full.get(text, text)
+    part = complete({name: config[name] for name in sections if name != "tracker"}, secrets)
+    found, lacking = {}, []
+    for key, text in trees.walk(part):
+        if type(text) is not str or text not in removed:
+            continue
         if template := removed[text]:
-            return resolved(key, template)
+            found[text] = from_environment(template, key)
+            continue
         message = (
             f"{key} had a password, which is never saved. Give {key}= again, with its password. "
             "A run that was started with ${oc.env:NAME} in the password's place reads it from "
@@ -84,9 +70,5 @@ def put_back(
             raise UsageError(message)
         log.warning(message)
         lacking.append(key)
-        return text
-
-    for name in sections:
-        if name in config and name != "tracker":
-            config[name] = map_texts(complete, config[name], name)
-    return lacking
+    part = trees.mapped(str, lambda t: found.get(t, t) if type(t) is str else t, part)
+    return config | part, lacking

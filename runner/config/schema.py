@@ -1,63 +1,77 @@
 """The checks that need no heavy import, so that most mistakes are answered at once."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
 from runner.config import sources
 from runner.config.overrides import GROUPS
-from runner.errors import UsageError, suggest
-from runner.settings import Count, CountOrZero, check_settings, defaults_of
+from runner.core.errors import UsageError, suggest
+from runner.core.settings import Count, CountOrZero, Settings
 
-Section = dict[str, Any]
-
-
-def _top_level(
-    *,
-    seed: CountOrZero,
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")],
-    env: Section,
-    policy: Section | None = None,
-    collector: Section,
-    trainer: Section,
-    engine: Section,
-    dataset: str | None,
-    init_from: str | None = None,
-    buffer: Section | None = None,
-    wrapper: dict[str, Section | None] | list[Section] | None = None,
-    callbacks: dict[str, Section | None] | list[Section] | None = None,
-    tracker: dict[str, Section] | None = None,
-) -> None: ...
+Config: TypeAlias = dict[str, Any]
+Section: TypeAlias = dict[str, Any]
 
 
-def _engine(
-    *, mode: Literal["auto", "eager", "compiled"], threads: Count | None, dump: bool = False
-) -> None: ...
+class TopLevel(Settings):
+    """The keys outside any section. A section with a `_target_` is checked against that class."""
+
+    seed: CountOrZero
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+    env: Section
+    test_env: Section | None = None
+    policy: Section | None = None
+    collector: Section
+    trainer: Section
+    engine: Section
+    dataset: str | None
+    init_from: str | None = None
+    buffer: Section | None = None
+    wrapper: dict[str, Section | None] | list[Section] | None = None
+    callbacks: dict[str, Section | None] | list[Section] | None = None
+    tracker: dict[str, Section] | None = None
 
 
-def _env(
-    *,
-    id: str | None,
-    kwargs: Section | None,
-    max_episode_steps: Count | None,
-    restore: bool,
-    action_mask: Literal["auto", "method"] | bool,
-    max_sequence_length: Count,
-) -> None: ...
+class EngineSettings(Settings):
+    """The section `engine`."""
+
+    mode: Literal["auto", "eager", "compiled"]
+    threads: Count | None
+    dump: bool = False
 
 
-SECTIONS: dict[str, Callable[..., None]] = {"": _top_level, "engine": _engine, "env": _env}
+class EnvSettings(Settings):
+    """The section `env`."""
+
+    id: str | None
+    kwargs: Section | None
+    max_episode_steps: Count | None
+    restore: bool
+    action_mask: Literal["auto", "method"] | bool
+    max_sequence_length: Count
+    curriculum: Section | None = None
 
 
-def check_outline(config: dict[str, Any]) -> None:
-    """Also brings the values to their types, the lists to one form, and fills absent keys."""
-    for name, outline in SECTIONS.items():
+class TestEnvSettings(Settings):
+    """The section `test_env`. It holds only the keys in which the test envs differ from `env`."""
+
+    id: str | None = None
+    kwargs: Section | None = None
+    max_episode_steps: Count | None = None
+
+
+SECTIONS: dict[str, type[Settings]] = {"": TopLevel, "engine": EngineSettings, "env": EnvSettings}
+_ONLY_IF_GIVEN = {*GROUPS, "test_env", "curriculum"}
+
+
+def check_outline(config: Config) -> Config:
+    """Complete a new config in place, and return it: values typed, lists as dicts, keys filled."""
+    for name, schema in SECTIONS.items():
         section = config[name] if name else config
-        section |= check_settings(outline, section, name)
-        for key, default in defaults_of(outline).items():
-            if key not in GROUPS:
-                section.setdefault(key, default)
+        checked = schema.check(section, name)
+        section |= {k: v for k, v in checked if k in section or k not in _ONLY_IF_GIVEN}
+    if given := config.get("test_env"):
+        given |= {k: v for k, v in TestEnvSettings.check(given, "test_env") if k in given}
     config["env"]["kwargs"] = config["env"]["kwargs"] or {}
     for group in ("wrapper", "callbacks", "tracker"):
         entries = config.get(group) or {}
@@ -69,3 +83,4 @@ def check_outline(config: dict[str, Any]) -> None:
         raise UsageError(
             f"Choose a policy with policy=NAME. {suggest('', sources.options('policy'))}"
         )
+    return config

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import hydra
 import yaml
@@ -16,16 +17,19 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobRuntime
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.errors import UsageError
+from runner.core.errors import UsageError
 
 HYDRA_VERSION = "1.3"
 PRIMARY = "config"
 UNSET = "none"  # the option of `env` and `policy` until the user gives one
+LITERAL = "literal"  # the resolver for a Python value that an override cannot spell
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package, and a checkout beside it.
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -41,30 +45,35 @@ _FAMILIES = {
 
 
 def folders() -> list[Path]:
-    """The user's first, so that a file of theirs takes the place of ours."""
+    """Return the config folders. The user's is first, so that their files replace ours."""
     own = Path.cwd() / "conf"
     return [own, BUILT_IN] if own.is_dir() and not own.samefile(BUILT_IN) else [BUILT_IN]
 
 
 def options(group: str) -> list[str]:
+    """Return the names of a group's config files."""
     roots = [folder / group for folder in folders()]
     found = {f.relative_to(root).as_posix() for root in roots for f in root.rglob("*.yaml")}
     return sorted(name.removesuffix(".yaml") for name in found if not name.startswith("family/"))
 
 
 def family_of(env_id: str) -> str | None:
+    """Return the family of envs that an id belongs to, such as atari, or None."""
     return next((name for name, start in _FAMILIES.items() if re.match(start, env_id)), None)
 
 
 def preset_for(choice: str) -> str | None:
-    """The preset that serves POLICY/ENV: its own, or else that of the env's family."""
+    """Return the preset that serves POLICY/ENV: its own, or else that of the env's family."""
     policy, _, env_id = choice.partition("/")
     known = options("preset")
     return next((name for name in (choice, f"{policy}/{family_of(env_id)}") if name in known), None)
 
 
 class FolderSource(ConfigSource):
-    """Hydra's own file source misses a `# @package` line behind a BOM, and then misplaces keys."""
+    """Reads configs from a folder, and places their keys by the group that they are in.
+
+    Hydra's own file source misses a `# @package` line behind a BOM, and then misplaces keys.
+    """
 
     @staticmethod
     def scheme() -> str:
@@ -157,6 +166,8 @@ class EnvIdSource(ConfigSource):
 
 
 class SearchPath(SearchPathPlugin):
+    """Adds our sources to Hydra's search path."""
+
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         for folder in folders():
             search_path.append("runner", f"{FolderSource.scheme()}://{folder}")
@@ -167,10 +178,17 @@ def _as_folder_name(text: Any) -> str:
     return re.sub(r"[^\w.-]|^\.", "-", "data" if text is None else str(text))[:100]
 
 
+def read_literal(encoded: str) -> Any:
+    """Return the value of ${literal:ENCODED}: the one item of a percent-encoded YAML list."""
+    return yaml.safe_load(unquote(encoded))[0]
+
+
 def register() -> None:
+    """Give Hydra our sources, and OmegaConf our resolvers."""
     for plugin in (FolderSource, EnvIdSource, SearchPath):
         Plugins.instance().register(plugin)
     OmegaConf.register_new_resolver("folder_name", _as_folder_name, replace=True)
+    OmegaConf.register_new_resolver(LITERAL, read_literal, replace=True)
     OmegaConf.register_new_resolver(
         "unique", lambda: secrets.token_hex(3), replace=True, use_cache=True
     )
@@ -186,13 +204,22 @@ def make_importable(project: Path, *, first: bool = False) -> None:
 
 
 @contextmanager
-def own_hydra() -> Iterator[None]:
-    """The caller may be a Hydra program itself, whose state must come back."""
-    register()
+def hydra_set_aside() -> Iterator[None]:
+    """Clear Hydra's state for the block. The caller may be a Hydra program, so it is put back."""
     theirs = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
+    version, job_name = VersionBase.instance().version_base, JobRuntime().get("name")
     GlobalHydra.instance().clear()
     try:
-        with hydra.initialize(None, "runner", version_base=HYDRA_VERSION):
-            yield
+        yield
     finally:
         GlobalHydra.instance().hydra, HydraConfig.instance().cfg = theirs
+        VersionBase.instance().version_base = version
+        JobRuntime().set("name", job_name)
+
+
+@contextmanager
+def own_hydra() -> Iterator[None]:
+    """Set Hydra up for the block, and leave the caller's as it was."""
+    register()
+    with hydra_set_aside(), hydra.initialize(None, "runner", version_base=HYDRA_VERSION):
+        yield

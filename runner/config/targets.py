@@ -1,23 +1,35 @@
 """From a config section with a `_target_` to something that can be called."""
 
+import contextlib
 import functools
-import re
+import inspect
+import itertools
+import traceback
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import hydra.utils
 
-from runner.errors import UsageError
-from runner.settings import check_settings
+from runner.core import passwords, trees
+from runner.core.errors import UsageError
+from runner.core.settings import check_settings, check_value, parameters_of
 
 
 def locate(section: dict[str, Any], key: str) -> Any:
+    """Import and return what the section's `_target_` names."""
     path = section.get("_target_")
     if not isinstance(path, str):
         raise UsageError(f"{key} needs a _target_, such as my_module.MyClass.")
     try:
         return hydra.utils.get_object(path)
     except (ImportError, ValueError) as error:
+        if path.startswith("__main__."):
+            raise UsageError(
+                f"{key}._target_={path} names something of a script or a notebook, which this "
+                "process has not defined. Call runner.run there, after its definition, or move "
+                "it into a module."
+            ) from error
         raise UsageError(
             f"{key}._target_={path} cannot be imported: {error.__cause__ or error}. "
             "Check the name, and run the command in the folder that holds the module."
@@ -27,25 +39,34 @@ def locate(section: dict[str, Any], key: str) -> Any:
 def prepare(
     section: dict[str, Any], key: str, supplied: int = 0, skip: tuple[str, ...] = ()
 ) -> "functools.partial[Any]":
-    """The target with its checked settings bound. The caller supplies the first arguments."""
+    """Return the target with its checked settings bound. It still takes `supplied` arguments."""
     target = locate(section, key)
     given = {
         name: nested(value, f"{key}.{name}")
         for name, value in section.items()
         if name not in ("_target_", "_partial_", *skip)
     }
-    checked = check_settings(target, given, key, supplied)
-    # So that 1e6 and 1_000_000 leave the same saved config.
-    section |= {name: value for name, value in checked.items() if type(value) in (int, float, bool)}
-    return functools.partial(target, **checked)
+    return functools.partial(target, **check_settings(target, given, key, supplied))
+
+
+def with_typed_numbers(value: Any) -> Any:
+    """Return the config with each number as its `_target_` takes it: 1e6 becomes 1000000."""
+    value = trees.map_children(with_typed_numbers, value)
+    if isinstance(value, dict) and "_target_" in value and not value.get("_partial_"):
+        with contextlib.suppress(UsageError):  # of a section that this run does not use
+            for name, parameter in parameters_of(locate(value, ""), 0)[0].items():
+                if isinstance(value.get(name), str | int | float):
+                    typed = check_value(parameter.annotation, value[name], name)
+                    value[name] = typed if type(typed) in (int, float, bool) else value[name]
+    return value
 
 
 def nested(value: Any, key: str) -> Any:
-    """The value, with each `_target_` inside it built."""
+    """Return the value as a constructor gets it: each `_target_` built, each password revealed."""
     if isinstance(value, list):
         return [nested(item, f"{key}.{index}") for index, item in enumerate(value)]
     if not isinstance(value, dict):
-        return value
+        return passwords.reveal(value)
     if "_target_" not in value:
         return {name: nested(item, f"{key}.{name}") for name, item in value.items()}
     if key.endswith("encoder"):
@@ -57,12 +78,26 @@ def nested(value: Any, key: str) -> Any:
 
 
 def construct(make: Callable[..., Any], key: str, *arguments: Any) -> Any:
-    """A constructor that objects to its settings is reporting the user's mistake."""
+    """Call a prepared target. If it objects to its settings, that is the user's mistake."""
     try:
         return make(*arguments)
     except ValueError as error:
         raise UsageError(f"{key}: {error}") from error
     except TypeError as error:
-        if missing := re.search(r"missing \d+ required keyword-only arguments?: (.*)", str(error)):
-            raise UsageError(f"{key} lacks these settings: {missing[1]}.") from error
+        # A subclass may fix its base's settings, so only this call shows that one is missing.
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if _leaves_base_short(make, frame.f_code):
+            raise UsageError(f"{key} lacks a setting: {error}.") from error
         raise
+
+
+def _leaves_base_short(make: Any, failed: CodeType) -> bool:
+    """Return whether the base of the constructor that `failed` requires more than `make` gives."""
+    classes = getattr(make.func, "__mro__", ())
+    inits = [vars(base)["__init__"] for base in classes if "__init__" in vars(base)]
+    return any(
+        each.kind is each.KEYWORD_ONLY and each.default is each.empty and name not in make.keywords
+        for own, base in itertools.pairwise(inits)
+        if getattr(own, "__code__", None) is failed
+        for name, each in inspect.signature(base).parameters.items()
+    )

@@ -1,3 +1,1 @@
 """Runs acting and updates fast. Nothing here is public."""
-
-__all__: list[str] = []

@@ -21,8 +21,11 @@ _SHARED = " or the weights beside it"
 State = tuple[list[Tensor], list[Tensor]]  # the bytes of each storage; each generator's state
 
 
-class Comparison:
-    """`tensors` are all of the policy's, by name, since a step may write some without a trace."""
+class StepComparison:
+    """Compares one compiled step with an eager one.
+
+    `tensors` are all of the policy's, by name, since a step may write some without a trace.
+    """
 
     def __init__(self, program: Program, tensors: Mapping[str, Tensor]) -> None:
         used = defaultdict[int, set[View]](set)

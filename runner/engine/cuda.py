@@ -9,6 +9,7 @@ from runner.engine.trace import trace
 
 
 def capture_on_cuda(function: Callable[[], None], program: Program) -> Callable[[], None]:
+    """Capture the function as a CUDA graph, and return what replays it."""
     if any(storage.device.type != "cuda" for storage in program.outside.values()):
         raise UntraceableError("it uses a tensor that is not on the GPU")
     usual, stream = torch.cuda.current_stream(), torch.cuda.Stream()

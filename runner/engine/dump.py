@@ -6,11 +6,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from runner.engine.cache import prelude
+from runner.core.files import write_text
+from runner.engine.cpu.cache import prelude
 from runner.engine.graphs import Engine
 from runner.engine.optimize import optimize
 from runner.engine.program import Fused, Map, Node, Program, TorchCall, View
-from runner.files import write_text
 
 log = logging.getLogger(__name__)
 

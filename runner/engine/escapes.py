@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from runner.core import trees
+from runner.core.ownership import is_standard, is_users, names_in
 from runner.engine.program import UntraceableError
-from runner.ownership import is_standard, is_users, names_in
 
 # These reach a tensor's memory without a dispatch, so the recorder would miss them.
 _LEAVES_TORCH = {"numpy", "tolist", "__array__", "data_ptr", "__dlpack__"}
@@ -51,14 +52,9 @@ def _escape(func: Any, name: str, args: list[Any]) -> str | None:
         return f"it reads a tensor's values in Python, with {name}"
     if name == "__set__" and func.__self__ is Tensor.data:
         return "it assigns to a tensor's .data; use copy_"
-    if name in _FROM_DATA and any(isinstance(x, list | tuple) and _has_tensor(x) for x in args):
+    if name in _FROM_DATA and trees.find(Tensor, [x for x in args if isinstance(x, list | tuple)]):
         return f"it gives torch.{name} a list of tensors, which reads their values; use torch.stack"
     return None
-
-
-def _has_tensor(value: Any) -> bool:
-    nested = isinstance(value, list | tuple)
-    return any(map(_has_tensor, value)) if nested else isinstance(value, Tensor)
 
 
 def _one_hot(input: Tensor, num_classes: int = -1) -> Tensor | None:
@@ -82,6 +78,7 @@ class Calls:
 
     @contextmanager
     def watched(self) -> Iterator[None]:
+        """Record the calls that are made inside the block."""
         profiler: Any = sys.getprofile()
         collects = gc.isenabled()
         gc.disable()  # what a collection runs is no part of the function

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from runner.engine import ranks
-from runner.engine.cache import CompilerError, toolchain
-from runner.engine.comparison import Comparison
-from runner.engine.cpu import CpuGraph
+from runner.core import ranks
+from runner.core.errors import TrainingError
+from runner.engine.comparison import StepComparison
+from runner.engine.cpu.cache import CompilerError, toolchain
+from runner.engine.cpu.graph import CpuGraph
 from runner.engine.cuda import capture_on_cuda
 from runner.engine.inspection import Traced, inspect, retrace
 from runner.engine.program import UntraceableError
 from runner.engine.python_state import PythonState
-from runner.errors import TrainingError
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,10 @@ _MANY_CHANGES = 50
 
 
 class Graph:
-    """`run()` calls the function, or once the engine has compiled it, its compiled form."""
+    """A function over fixed tensors.
+
+    `run()` calls the function, or once the engine has compiled it, its compiled form.
+    """
 
     def __init__(self, name: str, function: Callable[[], None]) -> None:
         self.name = name
@@ -40,11 +43,13 @@ class Graph:
 
 @dataclass
 class Compiled:
+    """A graph's compiled form, and how far it has been checked against the eager one."""
+
     graph: Graph
     traced: Traced
     replay: Callable[[], None]
     source: str | None  # the C++
-    comparison: Comparison
+    comparison: StepComparison
     has_run: bool = False
     is_proven: bool = False  # on real data, and since the last change to the policy's attributes
 
@@ -66,18 +71,24 @@ class Engine:
         return "compiled" if self.compiled else "eager"
 
     def graph(self, name: str, function: Callable[[], None]) -> Graph:
-        """`function` must take its inputs from, and leave its results in, tensors that stay."""
+        """Add a function to those that are compiled together, and return its graph.
+
+        `function` must take its inputs from, and leave its results in, tensors that stay.
+        """
         self.graphs.append(Graph(name, function))
         return self.graphs[-1]
 
     def compile(self, model: nn.Module) -> None:
-        """If it raises, mostly UntraceableError or CompilerError, every graph is still eager."""
+        """Compile all the graphs.
+
+        If it raises, mostly UntraceableError or CompilerError, every graph is still eager.
+        """
         if self.device.type == "cpu":
             toolchain()  # without a compiler, fail before the work of tracing
         traces = [_inspect(graph, model) for graph in self.graphs]
         tensors = PythonState({"": model}).tensors
         compiled = [
-            Compiled(graph, traced, *built, Comparison(traced.program, tensors))
+            Compiled(graph, traced, *built, StepComparison(traced.program, tensors))
             for graph, traced, built in zip(self.graphs, traces, self._build(traces), strict=True)
         ]
         for each in compiled:
@@ -88,7 +99,7 @@ class Engine:
         self._retrace_seconds, self._began = 0.0, time.monotonic()
         self._watch()
         self.compiled = compiled
-        self._doubt()
+        self._require_proofs()
 
     def _build(self, traces: list[Traced]) -> list[tuple[Callable[[], None], str | None]]:
         if self.device.type != "cpu":
@@ -105,7 +116,7 @@ class Engine:
         # Any code can change a global or a class without being handed the policy.
         self._globals = PythonState(self._state.code, self._names)
 
-    def _doubt(self) -> None:
+    def _require_proofs(self) -> None:
         for each in self.compiled:
             each.is_proven = False
             each.graph.run = functools.partial(self._prove_and_run, each)
@@ -124,7 +135,7 @@ class Engine:
         self._watch()
         if changes:
             self._changed |= dict.fromkeys(changes)
-            self._doubt()
+            self._require_proofs()
             self._times_changed += 1
             if self._times_changed == _MANY_CHANGES:
                 log.warning(

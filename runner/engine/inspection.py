@@ -11,17 +11,19 @@ import torch
 from torch import nn
 from xxhash import xxh3_128_digest
 
-from runner.engine import ranks
+from runner.core import ranks
+from runner.core.noise import GlobalStreams
+from runner.core.ownership import is_users
 from runner.engine.escapes import Calls, TensorEscapes
 from runner.engine.program import Program, TorchCall, UntraceableError
 from runner.engine.python_state import PythonState
 from runner.engine.trace import trace
-from runner.noise import GlobalStreams
-from runner.ownership import is_users
 
 
 @dataclasses.dataclass
 class Traced:
+    """A function's program, and what is needed to trace it again."""
+
     program: Program
     names: set[str]  # of the attributes and globals that its code may read
     rewritten: bool  # whether it can be traced only under TensorEscapes
@@ -30,6 +32,7 @@ class Traced:
         self._signature = _signature(self.program)
 
     def matches(self, program: Program) -> bool:
+        """Return whether another trace has recorded the same program."""
         theirs = _signature(program)
         return theirs == self._signature or repr(theirs) == repr(self._signature)  # for a NaN
 
@@ -59,6 +62,7 @@ def inspect(function: Callable[[], None], model: nn.Module) -> Traced:
 
 
 def retrace(function: Callable[[], None], model: nn.Module, first: Traced) -> Program:
+    """Trace the function again, as it was traced first."""
     with _undone(model) as state:
         mode = TensorEscapes() if first.rewritten else None
         program = trace(function, torch.get_num_threads(), mode)
@@ -68,7 +72,7 @@ def retrace(function: Callable[[], None], model: nn.Module, first: Traced) -> Pr
 
 @contextlib.contextmanager
 def dry_run(model: nn.Module) -> Iterator[None]:
-    """Whatever the policy's code does inside, traceable or not, is undone."""
+    """Undo whatever the policy's code does inside the block, whether it can be traced or not."""
     state, streams = PythonState({"": model}, draws=True), GlobalStreams.state_dict()
     kept = [(tensor, tensor.data, tensor.detach().clone()) for tensor in state.tensors.values()]
     grads = [(p, p.grad if p.grad is None else p.grad.clone()) for p in model.parameters()]

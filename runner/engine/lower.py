@@ -82,6 +82,7 @@ _FILLS |= dict.fromkeys(("ones", "ones_like", "new_ones"), 1)
 
 
 def lower(name: str, args: dict[str, Any], out: View, threads: int) -> list[Node] | None:
+    """Return the nodes that do one aten operation, or None to leave it to torch."""
     if any(view.dtype not in C_TYPES or view.size == 0 for view in views_in([args, out])):
         return None
     if name in _COPIES:

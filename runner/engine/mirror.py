@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.spaces import Array
+from runner.core.spaces import Array
 
 
 class Mirror:
@@ -29,10 +29,12 @@ class Mirror:
         return elements.as_strided(field.shape, [s // width for s in field.strides], start // width)
 
     def upload(self) -> None:
+        """Bring the tensors up to date with the array."""
         if not self._shared:
             # From pageable memory, CUDA has taken the bytes by the time that this returns.
             self._device.copy_(self._host, non_blocking=True)
 
     def download(self) -> None:
+        """Bring the array up to date with the tensors."""
         if not self._shared:
             self._host.copy_(self._device)

@@ -8,6 +8,7 @@ ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 
 
 def optimize(program: Program) -> list[Node]:
+    """Return the program's nodes without unused work, and with its loops fused."""
     nodes = _fuse(_drop_unused(program))
     users = Counter(storage for node in nodes for storage in _storages(reads(node) + writes(node)))
     for node in nodes:
@@ -55,7 +56,7 @@ def _can_join(group: Fused, node: Map) -> bool:
 
 
 def lay_out(program: Program, nodes: list[Node]) -> tuple[dict[int, int], int]:
-    """Each temporary's byte offset in one arena, and the arena's size."""
+    """Return each temporary's byte offset in one arena, and the arena's size."""
     used = [_storages(reads(node) + writes(node)) - set(program.outside) for node in nodes]
     last_use = {storage: step for step, storages in enumerate(used) for storage in storages}
     offsets: dict[int, int] = {}

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import torch
 
+from runner.core import trees
+
 
 class UntraceableError(Exception):
     """The function does something that replaying its operations would get wrong."""
@@ -27,30 +29,33 @@ class View:
         return math.prod(self.shape)
 
     def expand(self, shape: tuple[int, ...]) -> "View":
+        """Return it broadcast to this shape."""
         kept = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + (*kept,))
 
     def take(self, dims: list[int]) -> "View":
-        """Only these dimensions, in this order."""
+        """Return it with only these dimensions, in this order."""
         shape, strides = (tuple(values[d] for d in dims) for values in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
     def squeeze(self) -> "View":
+        """Return it without its dimensions of length 1."""
         return self.take([dim for dim, n in enumerate(self.shape) if n != 1])
 
     def insert(self, dim: int, size: int) -> "View":
-        """A new dimension along which the elements repeat."""
+        """Return it with a new dimension, along which the elements repeat."""
         shape = (*self.shape[:dim], size, *self.shape[dim:])
         return replace(self, shape=shape, strides=(*self.strides[:dim], 0, *self.strides[dim:]))
 
     def narrow(self, dim: int, start: int, size: int) -> "View":
+        """Return `size` entries of one dimension."""
         shape = (*self.shape[:dim], size, *self.shape[dim + 1 :])
         return replace(self, shape=shape, offset=self.offset + start * self.strides[dim])
 
 
 @dataclass(frozen=True)
 class Map:
-    """out = formula(operands), element by element, with the operands cast to `dtype`."""
+    """An elementwise operation: out = formula(operands), with the operands cast to `dtype`."""
 
     out: View
     formula: str
@@ -68,7 +73,7 @@ class Fused:
 
 @dataclass(frozen=True)
 class Reduce:
-    """`out` has the source's dimensions but for the last `reduced` ones."""
+    """A reduction: `out` has the source's dimensions but for the last `reduced` ones."""
 
     out: View
     source: View
@@ -78,7 +83,7 @@ class Reduce:
 
 @dataclass(frozen=True)
 class Matmul:
-    """out = a @ b + bias, each with a leading batch dimension."""
+    """A matrix product: out = a @ b + bias, each with a leading batch dimension."""
 
     out: View
     a: View
@@ -112,6 +117,8 @@ Node: TypeAlias = Map | Fused | Reduce | Matmul | Indexed | TorchCall
 
 @dataclass
 class Program:
+    """The operations of one call, and the storages and generators that they use."""
+
     nodes: list[Node] = field(default_factory=list)
     nbytes: list[int] = field(default_factory=list)  # of each storage
     # The storages that outlive a call: weights, moments, inputs and outputs.
@@ -122,14 +129,12 @@ class Program:
 
 
 def views_in(value: Any) -> list[View]:
-    if isinstance(value, View):
-        return [value]
-    if isinstance(value, dict):
-        value = list(value.values())
-    return [v for item in value for v in views_in(item)] if isinstance(value, list | tuple) else []
+    """Return each view among an operation's arguments."""
+    return trees.find(View, value)
 
 
 def reads(node: Node) -> list[View]:
+    """Return the views that a node reads."""
     match node:
         case Map():
             return views_in(node.operands)
@@ -146,6 +151,7 @@ def reads(node: Node) -> list[View]:
 
 
 def writes(node: Node) -> list[View]:
+    """Return the views that a node writes."""
     match node:
         case Fused():
             return [part.out for part in node.maps]

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 from xxhash import xxh3_128_digest
 
-from runner import generators
-from runner.ownership import is_installed, is_standard, is_users, names_in, users_classes
+from runner.core import generators
+from runner.core.ownership import is_installed, is_standard, is_users, names_in, users_classes
 
 _SCALARS = (type(None), bool, int, float, str, bytes, np.generic)
 _LARGEST_ARRAY = 1 << 24  # bytes. Larger ones are left to the comparison with an eager step.
@@ -228,6 +228,7 @@ class PythonState:
         return [path for path in changes if not path.endswith("training")]
 
     def has_new_hooks(self) -> bool:
+        """Return whether a hook has been registered since this state was taken."""
         return self._hooks_made != RemovableHandle.next_id
 
     def _changes_in(self, container: _Container) -> Iterator[str]:

@@ -9,7 +9,9 @@ FORWARD = 0
 
 
 class Chain(gym.Env[Any, Any]):
-    """Action 0 moves along, and pays `large` at the far end. Action 1 pays `small` and goes back.
+    """A chain of states that tests exploration.
+
+    Action 0 moves along, and pays `large` at the far end. Action 1 pays `small` and goes back.
 
     With the chance `slip`, the other action happens.
     """

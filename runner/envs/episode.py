@@ -1,4 +1,4 @@
-"""The account of a finished episode."""
+"""What is kept of a finished episode."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,8 @@ _SUCCESS = "is_success"
 
 
 class Episode(NamedTuple):
+    """A finished episode: its return, its length, and what its last info said."""
+
     total_reward: float
     length: int
     cut: bool = False  # by the pool's `max_steps`, not by the env
@@ -17,7 +19,8 @@ class Episode(NamedTuple):
     info: dict[str, float] | None = None  # the numbers in the last step's info
 
 
-def account(total: float, length: int, info: Mapping[str, Any], *, cut: bool = False) -> Episode:
+def episode_of(total: float, length: int, info: Mapping[str, Any], *, cut: bool = False) -> Episode:
+    """Return the Episode of a return, a length and the last step's info."""
     numbers = dict(_numbers(info, "")) if info else {}
     success = numbers.pop(_SUCCESS, None)
     return Episode(total, length, cut, None if success is None else success > 0, numbers or None)

@@ -9,23 +9,26 @@ from typing import Any
 import gymnasium as gym
 
 import runner.envs.chain  # noqa: F401  (registers its id)
-from runner.envs.contract import CASTING, Conforming, hold_to_contract, with_own_float_type
-from runner.envs.layers import Env, Meter, Wrapping, time_limits
-from runner.envs.masks import MASK_METHOD, MaskFromInfo, MaskFromMethod, MaskToInfo, check_mask
+from runner.core.errors import UsageError, import_extra, install_hint
+from runner.core.ownership import is_users
+from runner.core.spaces.masks import MASK, choice_count, has_mask
 from runner.envs.mujoco_warnings import model_warnings_once
-from runner.envs.rewards import ReduceReward, RewardMetric
-from runner.envs.sequences import PadSequences, has_sequence
-from runner.errors import UsageError, import_extra, install_hint
-from runner.ownership import is_users
-from runner.spaces.masks import MASK, choice_count, has_mask
+from runner.envs.wrappers import masks
+from runner.envs.wrappers.contract import CASTING, Conforming, hold_to_contract, with_own_float_type
+from runner.envs.wrappers.layers import Env, Meter, Wrapping, time_limits
+from runner.envs.wrappers.rewards import ReduceReward, RewardMetric
+from runner.envs.wrappers.sequences import PadSequences, has_sequence
 
 ENVPOOL = "envpool:"
 # The start of an id, the module that registers it, and the extra that brings the module.
 _PLUGINS = (("ALE/", "ale_py", "atari"), ("Vizdoom", "vizdoom.gymnasium_wrapper", "vizdoom"))
+_EXTRA_WITH = {"Box2D": "box2d", "pygame": "box2d", "mujoco": "mujoco", "cv2": "atari"}
 
 
 @dataclass(frozen=True)
 class EnvFactory:
+    """Makes envs as a config describes them. It can be sent to a worker."""
+
     wrappers: tuple[Wrapping, ...]
     id: str
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -38,10 +41,12 @@ class EnvFactory:
     spec: gym.envs.registration.EnvSpec | None = None
 
     def for_tests(self) -> Env:
+        """Make an env without the train_only wrappers."""
         return self._build([w for w in self.wrappers if not w.train_only])
 
     def for_training(self) -> Env:
-        return self._build(list(self.wrappers))
+        """Make an env without the test_only wrappers."""
+        return self._build([w for w in self.wrappers if not w.test_only])
 
     def _build(self, wrappers: list[Wrapping]) -> Env:
         if self.id.startswith(ENVPOOL):
@@ -56,22 +61,22 @@ class EnvFactory:
             env = ReduceReward(env, self.reward_metric)
         space: Any = env.observation_space
         carried = wrappers and has_mask(space) and choice_count(env.action_space)
-        env = _wrap(MaskToInfo(env) if carried else env, wrappers)
+        env = _wrap(masks.MaskToInfo(env) if carried else env, wrappers)
         if has_sequence(env.observation_space):
             env = PadSequences(env, self.max_sequence_length)
         outer: Any = env.observation_space
         count = choice_count(env.action_space)
         intact = has_mask(outer) and outer[MASK].shape == (count,)
-        if self.asks_for_masks and count and not intact and env.has_wrapper_attr(MASK_METHOD):
-            env = MaskFromMethod(env)
+        if self.asks_for_masks and count and not intact and env.has_wrapper_attr(masks.MASK_METHOD):
+            env = masks.MaskFromMethod(env)
         if (carried or self.mask_in_info) and not intact:
-            env = MaskFromInfo(env)
-        check_mask(env)
+            env = masks.MaskFromInfo(env)
+        masks.check_mask(env)
         return with_own_float_type(env)
 
     @contextmanager
     def explained(self) -> Iterator[str]:
-        """Gives the id, now registered, and puts a failure to make it in the user's terms."""
+        """Yield the id, now registered, and put a failure to make it in the user's terms."""
         module, _, name = self.id.rpartition(":")
         if self.id.startswith(ENVPOOL):
             import_extra("envpool", "envpool", f"env={self.id}")
@@ -92,9 +97,7 @@ class EnvFactory:
             with model_warnings_once(name):
                 yield name
         except gym.error.DependencyNotInstalled as error:
-            extra = "box2d" if "box2d" in str(error).lower() else "mujoco"
-            cure = install_hint(extra) if extra in str(error).lower() else str(error)
-            raise UsageError(f"env={self.id} needs a package that is missing. {cure}") from error
+            raise UsageError(f"env={self.id} needs a missing package. {_cure(error)}") from error
         except (gym.error.Error, ImportError) as error:
             raise UsageError(
                 f"env={self.id}: {error} Give a Gymnasium id, or MODULE:ID for an env of your own."
@@ -102,8 +105,15 @@ class EnvFactory:
         except TypeError as error:
             if not self.kwargs and not self.max_episode_steps:
                 raise
-            cause = str(error).partition(" was raised from")[0]
-            raise UsageError(f"env.kwargs do not fit {self.id}: {cause}") from error
+            # Gymnasium raises it again, with all the kwargs added to the message.
+            raise UsageError(
+                f"env.kwargs do not fit {self.id}: {error.__context__ or error}"
+            ) from error
+
+
+def _cure(missing: gym.error.DependencyNotInstalled) -> str:
+    extra = _EXTRA_WITH.get(getattr(missing.__cause__, "name", ""))
+    return install_hint(extra) if extra else str(missing)
 
 
 def _is_by_user(wrapper: Wrapping) -> bool:
@@ -122,8 +132,7 @@ def _wrap(env: Env, wrappers: list[Wrapping]) -> Env:
         try:
             env = wrapper.wrap(env)
         except gym.error.DependencyNotInstalled as error:
-            cure = install_hint("atari") if "opencv" in str(error) else str(error)
-            raise UsageError(f"wrapper.{wrapper.name} needs a missing package. {cure}") from error
+            raise UsageError(f"wrapper.{wrapper.name} lacks a package. {_cure(error)}") from error
         except (TypeError, ValueError, AssertionError, AttributeError, gym.error.Error) as error:
             raise UsageError(f"wrapper.{wrapper.name} does not fit: {error!r}") from error
         if metered and not wrapper.train_only and isinstance(env, gym.RewardWrapper):

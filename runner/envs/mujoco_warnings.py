@@ -18,7 +18,10 @@ def _warn_once(text: str) -> None:
 
 @contextmanager
 def model_warnings_once(name: str) -> Iterator[None]:
-    """For the making of one of Gymnasium's MuJoCo envs. Warnings of its steps stay as they are."""
+    """Log each of MuJoCo's warnings once while an env is made.
+
+    Its steps' warnings stay as they are.
+    """
     spec = gym.registry.get(name)
     if spec is None or not str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
         yield

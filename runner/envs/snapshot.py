@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from runner import generators
 from runner.attributes import Attributes, has_own_state
-from runner.envs.layers import Env, Passive, layers
+from runner.core import generators
+from runner.envs.wrappers.layers import Env, Passive, layers
 
 # A reset clears all that these hold, so the snapshot before each reset can skip them.
 _FORGETFUL = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing)
@@ -54,6 +54,7 @@ class Snapshots:
         return snapshot
 
     def restore(self, snapshot: dict[str, Any]) -> None:
+        """Put back what `take` returned."""
         if "layers" in snapshot:
             for layer, state in zip(self._kept, copy.deepcopy(snapshot["layers"]), strict=True):
                 _restore_plain_layer(layer, state)

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from runner.spaces import Space
+from runner.core.spaces import Array, Space
 
 _UNBOUNDED = 1e30  # some envs write the largest float where they mean infinity
 
@@ -47,7 +47,7 @@ class ActionMap(nn.Module):
             self.register_buffer(name, tensor, persistent=False)
 
     def forward(self, action: Tensor) -> Tensor:
-        """To the env's shape and range."""
+        """Map a policy's actions to the env's shape and range."""
         if not self.continuous:
             return action.reshape(-1, *self.shape) + self.low
         if self.squash:
@@ -56,12 +56,16 @@ class ActionMap(nn.Module):
         return (mapped.round() if self._whole else mapped).reshape(-1, *self.shape)
 
     def inverse(self, action: Tensor) -> Tensor:
-        """From the env's range, keeping the shape."""
+        """Map the env's actions to the policy's range, keeping their shape."""
         if not self.continuous:
             return action - self.low
         radius = torch.where(self.radius > 0, self.radius, 1).reshape(self.shape)
         return ((action - self.centre.reshape(self.shape)) / radius).float()
 
+    def scale_in_place(self, actions: Array) -> None:
+        """Bring a dataset's actions, which are the env's, to the policy's scale."""
+        actions[...] = self.inverse(torch.tensor(actions, device=self.low.device)).cpu().numpy()
+
     def flat(self, stored: Tensor) -> Tensor:
-        """Stored actions as a policy sees them: [batch] if Discrete, and else [batch, size]."""
+        """Return stored actions as a policy sees them: [batch] if Discrete, else [batch, size]."""
         return stored.reshape(-1, self.size) if self.shape or self.continuous else stored

@@ -9,27 +9,32 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from runner.noise import Noise
+from runner.core.noise import Noise
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Distribution(Protocol):
-    """Each method but `sample` returns one number per row."""
+    """A distribution over actions for each row of a batch."""
 
     def sample(self, noise: Noise | None) -> Tensor:
-        """Without noise, the most likely action."""
+        """Draw an action for each row. Without noise, return the most likely one."""
 
-    def log_prob(self, action: Tensor) -> Tensor: ...
-    def entropy(self) -> Tensor: ...
-    def kl(self, other: Self) -> Tensor: ...
+    def log_prob(self, action: Tensor) -> Tensor:
+        """Return the log-probability of each row's action."""
+
+    def entropy(self) -> Tensor:
+        """Return each row's entropy."""
+
+    def kl(self, other: Self) -> Tensor:
+        """Return each row's KL(self || other)."""
 
     def frozen(self) -> Self:
-        """A copy without gradients, which later changes to the weights leave as it is."""
+        """Return a copy without gradients, which later changes to the weights leave as it is."""
 
 
 class GlobalNoise(Noise):
-    """From torch's global generator, which each test seeds and afterwards puts back."""
+    """Draws from torch's global generator, which each test seeds and afterwards puts back."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -42,16 +47,18 @@ class GlobalNoise(Noise):
 
 
 def select(values: Tensor, index: Tensor) -> Tensor:
-    """values[..., index], with one index per row."""
+    """Return values[..., index], with one index per row."""
     return values.gather(-1, index.unsqueeze(-1)).squeeze(-1)
 
 
 def select_row(values: Tensor, index: Tensor) -> Tensor:
-    """From [batch, actions, n] to [batch, n], with one index per row."""
+    """Return each row's values for one action: from [batch, actions, n] to [batch, n]."""
     return values.gather(1, index[:, None, None].expand(-1, 1, values.shape[-1])).squeeze(1)
 
 
 class Categorical:
+    """A distribution over Discrete actions, from logits."""
+
     def __init__(self, logits: Tensor) -> None:
         self.log_probs = logits.log_softmax(-1)
 
@@ -102,7 +109,7 @@ class MultiCategorical:
 
 
 class Gaussian:
-    """With a diagonal covariance. Its samples carry gradients."""
+    """A normal distribution with a diagonal covariance. Its samples carry gradients."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean, self.log_std = mean, log_std
@@ -128,7 +135,7 @@ class Gaussian:
         return type(self)(self.mean.detach(), self.log_std.detach().clone())  # it may be a weight
 
     def squashed_sample(self, noise: Noise) -> tuple[Tensor, Tensor]:
-        """tanh of a sample, and its log-density (Haarnoja et al., 2018, appendix C)."""
+        """Return tanh of a sample, and its log-density (Haarnoja et al., 2018, appendix C)."""
         z = noise.normal(*self.mean.shape)
         raw = self.mean + z * self.log_std.exp()
         # log(1 - tanh²), in a form that stays finite where tanh saturates

@@ -9,11 +9,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from runner.core import trees
+from runner.core.spaces import Space, children, leaves, pick
+from runner.core.spaces.masks import UNMASKED
+from runner.core.spaces.padding import ITEMS, PRESENT, is_padded
+from runner.core.spaces.records import record_type
 from runner.engine.mirror import Mirror
-from runner.spaces import Space, children, leaves, pick
-from runner.spaces.masks import UNMASKED
-from runner.spaces.padding import ITEMS, PRESENT, is_padded
-from runner.spaces.records import record_type
 
 # A tensor, or for Dict and Tuple spaces nested dicts of tensors. The first dimension is the batch.
 Obs: TypeAlias = Any
@@ -27,7 +28,7 @@ _ITEM_FEATURES = 64
 
 
 class OneHot(nn.Module):
-    """For Discrete and MultiDiscrete, with any `start`."""
+    """Encodes Discrete and MultiDiscrete values as one-hot vectors, whatever their `start`."""
 
     values: Tensor
     columns: Tensor
@@ -47,7 +48,10 @@ class OneHot(nn.Module):
 
 
 class Flat(nn.Module):
-    """Bytes are brought to [0, 1], unless a normalizer has made floats of them."""
+    """Flattens an observation into floats.
+
+    Bytes are brought to [0, 1], unless a normalizer has made floats of them.
+    """
 
     def __init__(self, space: Space) -> None:
         super().__init__()
@@ -118,16 +122,11 @@ class Items(nn.Module):
         present = obs[PRESENT].float()
         count = present.sum(1, keepdim=True)
         divisor = count.clamp(min=1)
-        items = self.item(_merge_batch_and_place(obs[ITEMS])).reshape(*present.shape, -1)
+        merged = trees.mapped(Tensor, lambda part: part.flatten(0, 1), obs[ITEMS])
+        items = self.item(merged).reshape(*present.shape, -1)
         placed = torch.cat([items, (self.places / divisor).unsqueeze(-1)], -1)
         features = self.layers(placed) * present.unsqueeze(-1)
         return torch.cat([features.sum(1) / divisor, features.amax(1), (1 + count).log()], -1)
-
-
-def _merge_batch_and_place(obs: Obs) -> Obs:
-    if isinstance(obs, dict):
-        return {key: _merge_batch_and_place(part) for key, part in obs.items()}
-    return obs.flatten(0, 1)
 
 
 def _one_of(stacked: Space) -> Space:
@@ -191,7 +190,7 @@ class Unmasked(nn.Module):
 
 
 def feature_size(encoder: nn.Module, observation_space: Space) -> int:
-    """Found by a trial, so that an encoder need not declare it."""
+    """Return the size of an encoder's output, from a trial, so that it need not declare it."""
     blank = np.zeros(2, record_type(observation_space))
     for path, leaf in leaves(observation_space):
         pick(blank, path)[...] = getattr(leaf, "start", 0)

@@ -1,17 +1,21 @@
 """From a network's outputs to a distribution over any action space."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from runner.core.spaces import Space
+from runner.core.spaces.masks import choice_sizes
 from runner.nets.distributions import Categorical, Distribution, Gaussian, MultiCategorical
-from runner.spaces import Space
-from runner.spaces.masks import choice_sizes
 
 
 class ActionHead(nn.Module):
     """Takes `size` numbers per row: a Gaussian's means for a Box, and logits otherwise."""
+
+    __call__: Callable[..., Distribution]
 
     def __init__(self, space: Space, log_std_init: float = 0.0) -> None:
         super().__init__()

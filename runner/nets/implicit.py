@@ -20,7 +20,7 @@ class ImplicitQuantiles(nn.Module):
         self.register_buffer("frequencies", math.pi * torch.arange(num_cosines), persistent=False)
 
     def forward(self, features: Tensor, fractions: Tensor) -> Tensor:
-        """From the trunk's features and fractions [batch, n] or [n] to [batch, actions, n]."""
+        """Map the trunk's features and fractions [batch, n] or [n] to [batch, actions, n]."""
         phi = self.embedding((fractions.unsqueeze(-1) * self.frequencies).cos()).relu()
         quantiles: Tensor = self.head(features.unsqueeze(1) * phi)
         return quantiles.transpose(1, 2)

@@ -36,6 +36,8 @@ class EnsembleLinear(nn.Module):
 
 
 class EnsembleLayerNorm(nn.Module):
+    """A layer norm with a scale and a shift for each member of an ensemble."""
+
     def __init__(self, size: int, members: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(members, 1, size))
@@ -54,7 +56,10 @@ def mlp(
     members: int | None = None,
     single: Callable[[int, int], nn.Module] = nn.Linear,
 ) -> nn.Sequential:
-    """`sizes` are the input's and the hidden layers'. Without `outputs`, it ends at the last."""
+    """Return a stack of linear layers and activations.
+
+    `sizes` are the input's and the hidden layers'. Without `outputs`, it ends at the last.
+    """
 
     def linear(inputs: int, size: int) -> nn.Module:
         return EnsembleLinear(inputs, size, members) if members else single(inputs, size)
@@ -85,6 +90,7 @@ class Dueling(nn.Module):
 
 
 def init_orthogonal(module: nn.Module, gain: float) -> None:
+    """Give each linear layer orthogonal weights of this gain, and biases of 0."""
     for layer in module.modules():
         if isinstance(layer, nn.Linear):
             nn.init.orthogonal_(layer.weight, gain)
@@ -93,6 +99,8 @@ def init_orthogonal(module: nn.Module, gain: float) -> None:
 
 class Network(nn.Module):
     """An encoder and the layers after it, which also get the action where one is given."""
+
+    __call__: Callable[..., Tensor]
 
     def __init__(self, encoder: nn.Module, layers: nn.Sequential, size: int) -> None:
         super().__init__()
@@ -103,3 +111,28 @@ class Network(nn.Module):
         features = self.encoder(obs)
         out: Tensor = self.layers(features if action is None else torch.cat([features, action], -1))
         return out
+
+    def on_many(self, obs: Obs, actions: Tensor) -> Tensor:
+        """Map actions [n, batch or 1, size] to [members,] n, batch, outputs on one encoding."""
+        features = self.encoder(obs).expand(actions.shape[0], -1, -1)
+        inputs = torch.cat([features, actions.expand(-1, features.shape[1], -1)], -1)
+        return torch.unflatten(self.layers(inputs.flatten(0, 1)), -2, (actions.shape[0], -1))
+
+    def first_member(self, obs: Obs, action: Tensor) -> Tensor:
+        """Return [1, batch, outputs] of an ensemble's first member, without the others' work."""
+        first = {name: part[:1] for name, part in self.layers.named_parameters("layers")}
+        out: Tensor = torch.func.functional_call(self, first, (obs, action))
+        return out
+
+    def with_head(self, head: nn.Sequential, size: int) -> "Network":
+        """Return a network of the same modules, followed by `head`, which has `size` outputs."""
+        return Network(self.encoder, self.layers + head, size)
+
+    def init_layers(self, gain: float) -> None:
+        """Draw the weights after the encoder anew, as orthogonal matrices."""
+        init_orthogonal(self.layers, gain)
+
+    def init_output(self, bound: float) -> None:
+        """Draw the last layer's weights anew, uniformly within ±`bound`."""
+        for parameter in self.layers[-1].parameters():
+            nn.init.uniform_(parameter, -bound, bound)

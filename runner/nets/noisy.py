@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from runner.noise import Noise
+from runner.core.noise import Noise
 
 
 class NoisyLinear(nn.Linear):
@@ -30,7 +30,10 @@ class NoisyLinear(nn.Linear):
 
 @contextmanager
 def perturbed(layers: Sequence[NoisyLinear], noise: Noise | None) -> Iterator[None]:
-    """The layers keep no draw afterwards, so there is none to save or to leak into a test."""
+    """Let the layers draw from `noise` inside the block.
+
+    The layers keep no draw afterwards, so there is none to save or to leak into a test.
+    """
     for layer in layers:
         layer.noise = noise
     try:

@@ -6,11 +6,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from runner.engine import ranks
+from runner.core import ranks
+from runner.core.spaces import Space, is_image, leaves, pick
+from runner.core.spaces.masks import MASK
+from runner.core.spaces.padding import ITEMS, PRESENT
 from runner.nets.encoders import Obs
-from runner.spaces import Space, is_image, leaves, pick
-from runner.spaces.masks import MASK
-from runner.spaces.padding import ITEMS, PRESENT
 
 _CLIP = 10.0  # standard deviations
 
@@ -29,7 +29,7 @@ class Moments(nn.Module):
         self.register_buffer("var", torch.ones(shape, dtype=torch.float64))
 
     def add(self, rows: Tensor) -> None:
-        """Under torchrun, all ranks must call this together."""
+        """Merge a batch of rows in. Under torchrun, all ranks must call this together."""
         rows = rows.to(self.mean)
         count = ranks.average_(rows.new_full((), len(rows))) * ranks.size()
         each = ranks.size() / count.clamp(min=1)
@@ -40,6 +40,7 @@ class Moments(nn.Module):
         self.mean.lerp_(mean, share)
 
     def std(self) -> Tensor:
+        """Return the standard deviation, which is never 0."""
         return (self.var + 1e-8).sqrt().float()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -61,6 +62,7 @@ class Normalizer(nn.Module):
         self.moments: Any = nn.ModuleList(map(Moments, shapes.values()))
 
     def add(self, obs: Obs) -> None:
+        """Merge a batch of observations into the statistics."""
         for path, moments in zip(self._paths, self.moments, strict=True):
             rows = torch.as_tensor(pick(obs, path))
             if ITEMS in path:  # the padding of a Sequence is no observation

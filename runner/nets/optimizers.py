@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from runner.engine import ranks
-from runner.errors import TrainingError
+from runner.core import ranks
+from runner.core.errors import TrainingError
+from runner.core.settings import Fraction, NonNegative, Positive
+from runner.nets.diagnostics import note
 from runner.nets.rate import Rate
-from runner.settings import Fraction, NonNegative, Positive
 
 
 class Adam(nn.Module):
-    """Kingma and Ba, 2015. The weight decay is AdamW's (Loshchilov and Hutter, 2019)."""
+    """Adam (Kingma and Ba, 2015), with AdamW's weight decay (Loshchilov and Hutter, 2019)."""
 
     steps: Tensor
     mean: Tensor
@@ -49,7 +50,7 @@ class Adam(nn.Module):
 
 
 class RMSprop(nn.Module):
-    """Tieleman and Hinton, 2012."""
+    """RMSprop (Tieleman and Hinton, 2012)."""
 
     square: Tensor
 
@@ -64,6 +65,8 @@ class RMSprop(nn.Module):
 
 
 class SGD(nn.Module):
+    """Gradient descent with momentum."""
+
     velocity: Tensor
 
     def __init__(self, size: int, *, momentum: Fraction = 0.0) -> None:
@@ -85,6 +88,8 @@ class Optimizer(nn.Module):
     and is not moved afterwards.
     """
 
+    is_paused = False  # so that an update only computes its losses
+
     def __init__(
         self,
         parameters: Iterable[Tensor],
@@ -104,6 +109,7 @@ class Optimizer(nn.Module):
 
     @staticmethod
     def has_taken(parameter: Tensor) -> bool:
+        """Return whether some optimizer has this parameter."""
         return "optimizer_id" in vars(parameter)
 
     def views(self) -> list[Tensor]:
@@ -123,7 +129,10 @@ class Optimizer(nn.Module):
     def gradient(
         self, loss: Tensor, *, create_graph: bool = False, keep_graph: bool = False
     ) -> Tensor:
-        """The loss's gradient, as one vector in the order of `weights`. It is 0 where frozen."""
+        """Return the loss's gradient, as one vector in the order of `weights`.
+
+        It is 0 where frozen.
+        """
         live = [parameter for parameter in self._trained if parameter.requires_grad]
         options: Any = {"retain_graph": keep_graph or create_graph, "create_graph": create_graph}
         found = iter(
@@ -135,9 +144,12 @@ class Optimizer(nn.Module):
         return grad if create_graph else ranks.average_(grad)
 
     def step(self, loss: Tensor) -> None:
+        """Take one gradient step on the loss, unless it is paused."""
+        if self.is_paused:
+            return
         grad = self.gradient(loss)
+        note(self, norm := (grad * grad).sum().sqrt())
         if self.max_grad_norm is not None:
-            norm = (grad * grad).sum().sqrt()
             grad = grad * (self.max_grad_norm.value / (norm + 1e-6)).clamp(max=1)
         weights = self.weights
         frozen = [(part, part.clone()) for part in self._frozen_parts()]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from runner.schedules import Schedule
+from runner.core.schedules import Schedule
 
 
 class Rate(nn.Module):

@@ -1,15 +1,19 @@
 """Target networks."""
 
 import copy
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 
+from runner.nets.layers import Network
+
 
 class Target(nn.Module):
     """A frozen copy of a network, always in eval mode, which `follow` moves toward it."""
+
+    __call__: Callable[..., Tensor]
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__()
@@ -29,6 +33,10 @@ class Target(nn.Module):
     def forward(self, *args: Any) -> Any:
         return self.network(*args)
 
+    def on_many(self, obs: Any, actions: Tensor) -> Tensor:
+        """Call the copy's `Network.on_many`."""
+        return cast(Network, self.network).on_many(obs, actions)
+
     def follow(self, tau: Tensor) -> None:
         """Move the weights by the share `tau`. Buffers are no weights, and are copied."""
         with torch.no_grad():
@@ -39,6 +47,7 @@ class Target(nn.Module):
 
 
 def modules_outside_targets(module: nn.Module) -> Iterator[nn.Module]:
+    """Yield the module and those inside it, but for any Target and its parts."""
     if not isinstance(module, Target):
         yield module
         for child in module.children():

@@ -1,18 +1,23 @@
 """What every policy is: how to act, and which updates to run."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from runner.errors import UsageError
+from runner.core.errors import UsageError
+from runner.core.noise import Noise
+from runner.core.spaces import Space, leaves
+from runner.core.spaces.masks import MASK, has_mask
 from runner.nets.actions import ActionMap
 from runner.nets.encoders import Obs
 from runner.nets.normalizers import Normalizer
-from runner.noise import Noise
-from runner.spaces import Space, leaves
-from runner.spaces.masks import MASK, has_mask
+from runner.replay.buffer import Buffer
+from runner.replay.samplers import Sampler
+
+__all__ = ["Act", "Batch", "Losses", "Noise", "Obs", "Policy", "Space", "Update"]
 
 # Scalars are logged as loss/NAME. An entry `td_error`, with one value per row, sets priorities.
 Losses: TypeAlias = dict[str, Tensor]
@@ -23,14 +28,32 @@ ALL_ACTIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBi
 _FORBIDDEN = -1e30
 
 
-class Act(NamedTuple):
+class CarriesExtras:
+    """Gives a named tuple `extras`. They are no field of it, so that it unpacks as without them."""
+
+    extras: Mapping[str, Tensor] = MappingProxyType({})
+
+    def __new__(
+        cls, *fields: Any, extras: Mapping[str, Tensor] | None = None, **named: Any
+    ) -> Self:
+        self = super().__new__(cls, *fields, **named)
+        self.extras = extras or {}
+        return self
+
+    def _replace(self: Any, **changes: Any) -> Any:
+        return type(self)(**self._asdict() | {"extras": self.extras} | changes)
+
+
+class _Act(NamedTuple):
     action: Tensor
     state: Tensor | None = None
 
 
-class Batch(NamedTuple):
-    """Replayed transitions. A target is `reward + discount * value(next_obs)`."""
+class Act(CarriesExtras, _Act):
+    """What acting returns: `action`, any next `state`, and `extras` for the declared fields."""
 
+
+class _Batch(NamedTuple):
     obs: Obs
     action: Tensor
     reward: Tensor
@@ -39,10 +62,15 @@ class Batch(NamedTuple):
     weight: Tensor
 
 
-class Policy(nn.Module):
-    """`act` and the updates are plain PyTorch on fixed shapes, with no branch on data.
+class Batch(CarriesExtras, _Batch):
+    """Replayed transitions. A target is `reward + discount * value(next_obs)`."""
 
-    They take their randomness from `noise`, and change state only in tensors, in place.
+
+class Policy(nn.Module):
+    """The base of every algorithm: it acts, and lists the updates that train it.
+
+    `act` and the updates are plain PyTorch on fixed shapes, with no branch on data. They take their
+    randomness from `noise`, and change state only in tensors, in place.
     """
 
     trainers: ClassVar[tuple[str, ...]] = ("offpolicy", "offline")
@@ -52,6 +80,8 @@ class Policy(nn.Module):
     gamma = 1.0
     n_step = 1
     state_size = 0  # numbers that `act_from` carries through an episode, from zeros
+    # What acting stores in each row, by name: the default, for rows that the policy did not choose.
+    extra_fields: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self, observation_space: Space, action_space: Space, *, normalize_obs: bool = False
@@ -66,7 +96,7 @@ class Policy(nn.Module):
 
     @classmethod
     def refusal(cls, observation_space: Space, action_space: Space) -> str | None:
-        """Why it cannot handle these spaces, in words that follow its name; None if it can."""
+        """Return why it cannot handle these spaces, in words that follow its name, or None."""
         if not isinstance(action_space, cls.action_spaces):
             return f"cannot act in {action_space}"
         if cls.tabular:
@@ -76,24 +106,29 @@ class Policy(nn.Module):
         return None
 
     def act(self, obs: Obs, noise: Noise | None) -> Act:
-        """Actions in [-1, 1], or counted from 0. Without noise, it must not explore."""
+        """Choose actions in [-1, 1], or counted from 0. Without noise, it must not explore."""
         raise NotImplementedError
 
     def act_from(self, state: Tensor, obs: Obs, noise: Noise | None) -> Act:
+        """Act with the state that the episode has carried so far. By default there is none."""
         return self.act(obs, noise)
 
     def update(self, batch: Any, noise: Noise) -> Losses:
-        """One gradient step."""
+        """Take one gradient step on a batch, and return the losses."""
         raise NotImplementedError
 
     def updates(self) -> list[tuple[Update, int]]:
-        """Each function of a gradient step, in order, with the period at which it runs."""
+        """Return each function of a gradient step, in order, with the period at which it runs."""
         return [(self.update, 1)]
 
+    def make_sampler(self, buffer: Buffer, batch_size: int) -> Sampler:
+        """Return what draws its batches from a buffer or a dataset."""
+        return Sampler(buffer, batch_size)
+
     def observe(self, raw: Obs) -> Obs:
-        """What `act` and the updates are given for raw observations."""
+        """Return raw observations as `act` and the updates get them, normalised if need be."""
         return raw if self.normalizer is None else self.normalizer(raw)
 
     def allowed(self, scores: Tensor, obs: Obs) -> Tensor:
-        """One score per action, with those that the observation's mask forbids out of reach."""
+        """Return the actions' scores, made hugely negative where the mask forbids them."""
         return scores.masked_fill(obs[MASK] == 0, _FORBIDDEN) if self._masked else scores

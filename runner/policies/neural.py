@@ -6,13 +6,12 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
+from runner.core.settings import Count, Scheduled, check_settings
+from runner.nets import Rate
 from runner.nets.encoders import Encoder, feature_size
 from runner.nets.layers import Activation, Network, mlp
 from runner.nets.optimizers import RULES, Optimizer
-from runner.nets.rate import Rate
-from runner.policies.base import Policy
-from runner.settings import Count, Scheduled, check_settings
-from runner.spaces import Space
+from runner.policies.base import Policy, Space
 
 
 class NeuralPolicy(Policy):
@@ -20,9 +19,7 @@ class NeuralPolicy(Policy):
 
     def __init__(
         self,
-        observation_space: Space,
-        action_space: Space,
-        *,
+        *env_spaces: Space,
         hidden_sizes: Sequence[Count],
         activation: Activation,
         layer_norm: bool,
@@ -33,10 +30,10 @@ class NeuralPolicy(Policy):
         max_grad_norm: Scheduled | None,
         **settings: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **settings)
+        super().__init__(*env_spaces, **settings)
         self._hidden_sizes, self._activation = list(hidden_sizes), activation
         self._layer_norm = layer_norm
-        self._make_encoder = functools.partial(encoder or Encoder, observation_space)
+        self._make_encoder = functools.partial(encoder or Encoder, self.observation_space)
         options = check_settings(RULES[optimizer], optimizer_kwargs, "policy.optimizer_kwargs", 1)
         self._rule = functools.partial(RULES[optimizer], **options)
         self.lr = Rate(lr)
@@ -45,7 +42,7 @@ class NeuralPolicy(Policy):
     def network(
         self, outputs: int | None, *, action_size: int = 0, members: int | None = None
     ) -> Network:
-        """An encoder of its own and the hidden layers, then `outputs` units unless that is None.
+        """Return a new network: an encoder, the hidden layers, and `outputs` units if not None.
 
         With `members` it is an ensemble, whose output has that many entries in front.
         """
@@ -54,7 +51,7 @@ class NeuralPolicy(Policy):
         return Network(encoder, self._mlp(sizes, outputs, members=members), outputs or sizes[-1])
 
     def _encoder_and_sizes(self) -> tuple[nn.Module, list[int]]:
-        """A new encoder; and the sizes of its output and of the hidden layers."""
+        """Return a new encoder, and the sizes of its output and of the hidden layers."""
         encoder = self._make_encoder()
         return encoder, [feature_size(encoder, self.observation_space), *self._hidden_sizes]
 
@@ -62,7 +59,7 @@ class NeuralPolicy(Policy):
         return mlp(sizes, outputs, self._activation, layer_norm=self._layer_norm, **options)
 
     def optimize(self, *parts: nn.Module | Tensor, lr: Rate | None = None) -> Optimizer:
-        """An optimizer for these networks and parameters. Keep it in an attribute."""
+        """Return an optimizer for these networks and parameters. Keep it in an attribute."""
         nested = ([part] if isinstance(part, Tensor) else part.parameters() for part in parts)
         parameters = [parameter for group in nested for parameter in group]
         return Optimizer(parameters, self._rule, lr or self.lr, self.max_grad_norm)

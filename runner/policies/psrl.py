@@ -1,4 +1,4 @@
-"""Posterior sampling for reinforcement learning (Strens, 2000; Osband et al., 2013), in tables."""
+"""PSRL, in tables."""
 
 import math
 from typing import Annotated, Any
@@ -9,26 +9,27 @@ from gymnasium import spaces
 from pydantic import Field
 from torch import Tensor
 
-from runner.data.memory import check_fits
+from runner.core.memory import check_fits
+from runner.core.settings import NonNegative, Number, Positive
+from runner.core.spaces import Array, Space, leaves, pick
+from runner.core.spaces.masks import MASK, choice_sizes
 from runner.engine.mirror import Mirror
-from runner.nets.encoders import Obs
-from runner.noise import Noise
-from runner.policies.base import Act, Update
+from runner.policies.base import Act, Noise, Obs, Update
 from runner.policies.on_policy import OnPolicy, Rollout
-from runner.settings import NonNegative, Number, Positive
-from runner.spaces import Array, Space, leaves, pick
-from runner.spaces.masks import MASK, choice_sizes
 
 _TABLES_AT_ONCE = 4  # the counts, and the copies that a draw makes
 
 
-def solve(chances: Array, rewards: Array, allowed: Array, gamma: float) -> Array:
-    """The optimal Q of an MDP, by policy iteration. Chance that a row lacks ends the episode."""
+def solve(probs: Array, rewards: Array, allowed: Array, gamma: float) -> Array:
+    """Return the optimal Q of an MDP, by policy iteration.
+
+    Where a state and action's `probs` sum to less than 1, the rest ends the episode.
+    """
     states = np.arange(len(rewards))
     policy = allowed.argmax(-1)
     while True:
-        flow = np.eye(len(states)) - gamma * chances[states, policy]
-        q: Array = rewards + gamma * (chances @ np.linalg.solve(flow, rewards[states, policy]))
+        flow = np.eye(len(states)) - gamma * probs[states, policy]
+        q: Array = rewards + gamma * (probs @ np.linalg.solve(flow, rewards[states, policy]))
         best = np.where(allowed, q, -np.inf).argmax(-1)
         # The margin keeps rounding from swapping two equal actions for ever.
         better = q[states, best] > q[states, policy] + 1e-9 * np.abs(q).max()
@@ -38,9 +39,10 @@ def solve(chances: Array, rewards: Array, allowed: Array, gamma: float) -> Array
 
 
 class PSRL(OnPolicy):
-    """Each collect follows the best policy of one MDP, drawn from the posterior.
+    """Posterior sampling for reinforcement learning (Strens, 2000; Osband et al., 2013).
 
-    Tests follow that of the posterior's mean.
+    Each collect follows the optimal policy of one MDP, drawn from the posterior. Tests follow that
+    of the posterior's mean.
     """
 
     action_spaces = (spaces.Discrete,)
@@ -86,6 +88,7 @@ class PSRL(OnPolicy):
         self.register_buffer("mean_q", torch.randn(states, actions))
 
     def state(self, obs: Obs) -> Tensor:
+        """Return each observation's row in the tables."""
         parts = [pick(obs, path).long() for path in self._paths]
         digits = torch.cat([part.reshape(part.shape[0], -1) for part in parts], -1)
         return (digits * self.place_values).sum(-1) - self._first
@@ -99,6 +102,7 @@ class PSRL(OnPolicy):
         return []
 
     def count(self, rows: Array) -> None:
+        """Add these transitions to the counts of visits and the sums of rewards."""
         mirror = Mirror(rows.copy(), self.visits.device)
         mirror.upload()
         row: Any = mirror.tensors
@@ -122,5 +126,5 @@ class PSRL(OnPolicy):
             (self.mean_q, weights, rewards),
             (self.drawn_q, drawn_weights, drawn_rewards),
         ):
-            chances = w[..., :-1] / w.sum(-1, keepdims=True)
-            q.copy_(torch.from_numpy(solve(chances, r, masks, self.gamma)))
+            probs = w[..., :-1] / w.sum(-1, keepdims=True)
+            q.copy_(torch.from_numpy(solve(probs, r, masks, self.gamma)))

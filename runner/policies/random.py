@@ -4,23 +4,21 @@ from typing import Any
 
 import torch
 
+from runner.core.spaces import Space, leaves, pick
+from runner.core.spaces.masks import choice_sizes
 from runner.nets.distributions import MultiCategorical
-from runner.nets.encoders import Obs
-from runner.noise import Noise
-from runner.policies.base import Act, Policy, Update
-from runner.spaces import Space, leaves, pick
-from runner.spaces.masks import choice_sizes
+from runner.policies.base import Act, Noise, Obs, Policy, Update
 
 
 class Random(Policy):
-    """It has no action to prefer, so it is random in tests too."""
+    """Takes uniformly random actions, in tests too, and learns nothing."""
 
     trainers = ("onpolicy", "offpolicy")
 
-    def __init__(self, observation_space: Space, action_space: Space, **settings: Any) -> None:
-        super().__init__(observation_space, action_space, **settings)
-        self._sizes = choice_sizes(action_space)
-        self._any_leaf, _ = next(leaves(observation_space))
+    def __init__(self, *env_spaces: Space, **settings: Any) -> None:
+        super().__init__(*env_spaces, **settings)
+        self._sizes = choice_sizes(self.action_space)
+        self._any_leaf, _ = next(leaves(self.observation_space))
 
     def act(self, obs: Obs, noise: Noise | None) -> Act:
         leaf = pick(obs, self._any_leaf)

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.errors import TrainingError, UsageError
-from runner.files import FORMAT_VERSION, check_version, replacing
-from runner.spaces import Array
+from runner.core.errors import TrainingError, UsageError
+from runner.core.files import FORMAT_VERSION, check_version, replacing
+from runner.core.spaces import Array
+
+_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, ValueError, NotImplementedError, OSError)
 
 
 class DamagedError(UsageError):
@@ -20,6 +22,7 @@ class DamagedError(UsageError):
 
 
 def save_tree(path: Path, tree: dict[str, Any]) -> None:
+    """Write the tree as one .npz file, atomically."""
     arrays: dict[str, Any] = {}
     index = {"format_version": FORMAT_VERSION, "tree": _encode(tree, arrays, "")}
     with replacing(path) as partial, partial.open("wb") as file:
@@ -27,37 +30,25 @@ def save_tree(path: Path, tree: dict[str, Any]) -> None:
 
 
 def load_tree(path: Path, only: tuple[str, ...] | None = None) -> dict[str, Any]:
-    """`only` names the top-level entries to read."""
+    """Return what `save_tree` wrote, or `only` these of its top-level entries."""
     try:
         with path.open("rb") as source, np.lib.npyio.NpzFile(source, allow_pickle=False) as file:
             index = json.loads(file["index"].tobytes())
             check_version(index["format_version"], path)
             entries = index["tree"]["dict"]
             return {key: _decode(node, file) for key, node in entries if not only or key in only}
-    except (
-        zipfile.BadZipFile,
-        EOFError,
-        KeyError,
-        ValueError,
-        NotImplementedError,
-        OSError,
-    ) as error:
+    except _DAMAGE as error:
         raise DamagedError(f"{path} is damaged, or is not a checkpoint: {error}") from error
 
 
 def _encode(value: Any, arrays: dict[str, Array], where: str) -> Any:
     """Anything but JSON's own scalars and lists becomes an object whose first key is its kind."""
-    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
-        tensor = isinstance(value, torch.Tensor)
-        array = (
-            value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
-        )
-        if not array.dtype.hasobject:
-            name = f"a{len(arrays)}"
-            arrays[name] = array
-            return {
-                "tensor" if tensor else "scalar" if isinstance(value, np.generic) else "array": name
-            }
+    if isinstance(value, torch.Tensor):
+        return {"tensor": _encode(value.detach().cpu().numpy(), arrays, where)["array"]}
+    if isinstance(value, np.ndarray | np.generic):
+        if not value.dtype.hasobject:
+            arrays[name := f"a{len(arrays)}"] = np.asarray(value)
+            return {"scalar" if isinstance(value, np.generic) else "array": name}
     elif value is None or isinstance(value, bool | int | float | str):
         return value
     elif isinstance(value, bytes):
@@ -72,11 +63,8 @@ def _encode(value: Any, arrays: dict[str, Array], where: str) -> Any:
         items = [_encode(item, arrays, f"{where}/{n}") for n, item in enumerate(value)]
         if isinstance(value, deque):
             return {"deque": items, "maxlen": value.maxlen}
-        return (
-            items
-            if isinstance(value, list)
-            else {"set" if isinstance(value, set) else "tuple": items}
-        )
+        kind = "set" if isinstance(value, set) else "tuple"
+        return items if isinstance(value, list) else {kind: items}
     raise TrainingError(
         f"A checkpoint cannot hold the {type(value).__name__} at {where.lstrip('/')}. A state_dict "
         "may have numbers, text, arrays and tensors, in dicts, lists, tuples, sets and deques."

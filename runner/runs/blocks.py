@@ -1,6 +1,6 @@
 """Large arrays in blocks that checkpoints share, so that each writes only what has changed.
 
-A block is known by a hash of its bytes. Each is hashed anew, unless its array is `Written`.
+A block is known by a hash of its bytes. Each is hashed anew, unless its array is `DirtyRows`.
 """
 
 import secrets
@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from runner.files import replacing
+from runner.core import trees
+from runner.core.dirty_rows import DirtyRows
+from runner.core.files import replacing
+from runner.core.spaces import Array
 from runner.runs.archive import DamagedError
-from runner.spaces import Array
-from runner.written import Written
 
 _BLOCK_BYTES = 1 << 16
 _BLOCKS_PER_FILE = 128
@@ -26,7 +27,10 @@ _STORED = "in blocks"
 
 @dataclass
 class StoredArray:
-    """Read when NumPy asks for it, so that a resume never holds the buffer twice."""
+    """An array on disk.
+
+    It is read when NumPy asks, so that a resume never holds the buffer twice.
+    """
 
     files: list[Path]
     places: Array
@@ -57,7 +61,7 @@ def _blocks(array: Array) -> Iterator[memoryview]:
         yield content[start : start + _BLOCK_BYTES]
 
 
-def _stale_blocks(array: Written, earlier_count: int) -> set[int]:
+def _stale_blocks(array: DirtyRows, earlier_count: int) -> set[int]:
     first, count = earlier_count % len(array), min(array.count - earlier_count, len(array))
     spans = [(first, min(first + count, len(array))), (0, first + count - len(array))]
     row_bytes = array[:1].nbytes
@@ -70,27 +74,32 @@ def _stale_blocks(array: Written, earlier_count: int) -> set[int]:
 
 
 class BlockStore:
+    """The folder of blocks that a run's checkpoints share."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._known: dict[bytes, tuple[str, int]] = {}  # each block's file and offset
         self._hashed: dict[Hashable, tuple[int, list[bytes]]] = {}  # by origin: count and digests
 
     def store(self, tree: Any) -> tuple[Any, list[str]]:
-        """The tree with references in place of its large arrays, and the files that they name."""
+        """Write the tree's large arrays.
+
+        Return it with references in their place, and their files.
+        """
         digests: dict[int, list[bytes]] = {}
         blocks: dict[bytes, memoryview] = {}
         earlier, self._hashed = self._hashed, {}
 
         def hash_blocks(array: Array) -> None:
             parts, old, stale = list(_blocks(array)), list[bytes](), set[int]()
-            if isinstance(array, Written) and array.origin in earlier:
+            if isinstance(array, DirtyRows) and array.origin in earlier:
                 count, old = earlier[array.origin]
                 stale = _stale_blocks(array, count)
             digests[id(array)] = [
                 xxh3_128_digest(part) if n in stale or n >= len(old) else old[n]
                 for n, part in enumerate(parts)
             ]
-            if isinstance(array, Written) and array.origin is not None:
+            if isinstance(array, DirtyRows) and array.origin is not None:
                 self._hashed[array.origin] = array.count, digests[id(array)]
             blocks.update(zip(digests[id(array)], parts, strict=True))
 
@@ -128,7 +137,7 @@ class BlockStore:
         return places
 
     def open(self, tree: Any, names: list[str]) -> Any:
-        """The inverse of `store`. Every block is checked now, before any state is replaced."""
+        """Undo `store`. Every block is checked now, before any state is replaced."""
         files, known = [self._folder / name for name in names], {}
 
         def restore(node: Any) -> Any:
@@ -137,27 +146,18 @@ class BlockStore:
                 np.asarray(stored)
                 known.update({d: (names[file], at) for d, file, at in stored.places.tolist()})
                 return stored
-            return _map_children(node, restore)
+            return trees.map_children(restore, node)
 
         tree = restore(tree)
         self._known = known
         return tree
 
     def keep_only(self, names: set[str]) -> None:
+        """Delete all other files."""
         for file in self._folder.glob("*"):
             if file.name not in names:
                 file.unlink()
 
 
 def _map_large(node: Any, function: Any) -> Any:
-    if isinstance(node, np.ndarray) and node.nbytes >= _BLOCK_BYTES:
-        return function(node)
-    return _map_children(node, lambda child: _map_large(child, function))
-
-
-def _map_children(node: Any, function: Any) -> Any:
-    if isinstance(node, dict):
-        return {key: function(child) for key, child in node.items()}
-    if isinstance(node, list | tuple):
-        return (list if isinstance(node, list) else tuple)(map(function, node))
-    return node
+    return trees.mapped(np.ndarray, lambda a: function(a) if a.nbytes >= _BLOCK_BYTES else a, node)

@@ -3,60 +3,82 @@
 import contextlib
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from runner.errors import UsageError
+from runner.core.errors import UsageError
 from runner.runs.archive import DamagedError, load_tree, save_tree
 from runner.runs.blocks import BlockStore
 from runner.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
+_INTERIM = "-interim.npz"  # it sorts before a lasting checkpoint of its step
+
+
+class Best(NamedTuple):
+    """An agent's step, its value of `trainer.best_metric`, and its test return."""
+
+    step: int
+    score: float | None
+    test_return: float | None
+
 
 class Checkpoints:
+    """Writes, lists and loads the checkpoints in a run's folder."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._blocks = BlockStore(folder.checkpoints / "blocks")
 
     def files(self) -> list[Path]:
-        """Oldest first."""
+        """Return the checkpoints' files, oldest first."""
         return sorted(self._folder.checkpoints.glob("step-*.npz"))
 
     def _file(self, step: int) -> Path:
         return self._folder.checkpoints / f"step-{step:012d}.npz"
 
-    def save(self, step: int, state: dict[str, Any], keep: int) -> Path:
+    def save(self, step: int, state: dict[str, Any], keep: int, *, interim: bool = False) -> Path:
+        """Write a checkpoint, delete all but the newest `keep`, and return its file.
+
+        An `interim` one does not count among those, and lasts only until the next of any kind.
+        """
+        file = self._file(step)
+        if interim:
+            file = file.with_name(file.stem + _INTERIM)
         self._folder.checkpoints.mkdir(exist_ok=True)
         trainer, names = dict(state["trainer"]), list[str]()
         if "buffer" in trainer:
             trainer["buffer"], names = self._blocks.store(trainer["buffer"])
-        save_tree(self._file(step), {**state, "trainer": trainer, "block_files": names})
-        for old in self.files()[:-keep]:
+        save_tree(file, {**state, "trainer": trainer, "block_files": names})
+        lasting = [each for each in self.files() if not each.name.endswith(_INTERIM)]
+        for old in set(self.files()) - {file, *lasting[-keep:]}:
             old.unlink()
-        for other in set(self._folder.checkpoints.rglob("step-*.npz")) - {self._file(step)}:
+        for other in set(self._folder.checkpoints.rglob("step-*.npz")) - {file}:
             with contextlib.suppress(DamagedError):
                 names += load_tree(other, only=("block_files",))["block_files"]
         self._blocks.keep_only(set(names))
-        return self._file(step)
+        return file
 
-    def save_best(self, step: int, score: float | None, agent: dict[str, Any]) -> None:
-        save_tree(self._folder.best_file, {"step": step, "score": score, "agent": agent})
+    def save_best(self, best: Best, agent: dict[str, Any]) -> None:
+        """Write the best agent's file."""
+        save_tree(self._folder.best_file, best._asdict() | {"agent": agent})
 
-    def best(self) -> tuple[int, float | None] | None:
-        """The step and the score of the best checkpoint, if there is a sound one."""
+    def best(self) -> Best | None:
+        """Return what is known of the best agent on file, if there is a sound one."""
         try:
             best = load_tree(self._folder.best_file)
         except DamagedError:
             return None
-        return best["step"], best["score"]
+        return Best(best["step"], best["score"], best.get("test_return", best["score"]))
 
     def load(self, file: Path) -> dict[str, Any]:
+        """Return a checkpoint's state, or raise DamagedError."""
         state = load_tree(file)
         state["trainer"] = self._blocks.open(state["trainer"], state["block_files"])
         return state
 
     def load_newest(self, up_to: int | None = None) -> dict[str, Any] | None:
-        """The newest checkpoint that is sound. None if the run never wrote one."""
+        """Return the newest checkpoint that is sound. None if the run never wrote one."""
         files = [file for file in self.files() if up_to is None or file <= self._file(up_to)]
         for file in reversed(files):
             try:
@@ -70,7 +92,7 @@ class Checkpoints:
         return None
 
     def set_aside_after(self, step: int) -> None:
-        """Later checkpoints belong to a history that is about to be written again."""
+        """Move later checkpoints away, since their history is about to be written again."""
         for file in self.files():
             if file > self._file(step):
                 aside = file.parent / "set-aside"

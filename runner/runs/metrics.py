@@ -9,6 +9,8 @@ from typing import Any
 
 
 class MetricsLog:
+    """Appends points to metrics.jsonl."""
+
     def __init__(self, path: Path, keep_bytes: int) -> None:
         """What follows `keep_bytes` was logged after the checkpoint, and will be logged again."""
         self._file = path.open("ab")
@@ -17,6 +19,7 @@ class MetricsLog:
         self._file.seek(0, os.SEEK_END)
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
+        """Append one point, with the time."""
         point = {"step": step, "time": round(time.time(), 3), **values}
         self._file.write(json.dumps(point).encode() + b"\n")
         self._file.flush()
@@ -31,7 +34,7 @@ class MetricsLog:
 
 
 def read_points(path: Path, start: int = 0, end: int | None = None) -> Iterator[dict[str, Any]]:
-    """The whole lines between two byte offsets."""
+    """Yield the point of each whole line between two byte offsets."""
     if not path.exists():
         return
     with path.open("rb") as file:

@@ -8,6 +8,7 @@ _PACKAGES = ("runner", "torch", "numpy", "gymnasium", "hydra-core", "mlflow", "m
 
 
 def versions() -> dict[str, str]:
+    """Return the versions of Python and of the main packages."""
     found = {"python": platform.python_version()}
     for package in _PACKAGES:
         for distribution in metadata.distributions(name=package):
@@ -16,7 +17,7 @@ def versions() -> dict[str, str]:
 
 
 def git_state() -> dict[str, str]:
-    """The commit of the project in the working directory, and whether it has changed since."""
+    """Return the working directory's commit, and whether its files have changed since."""
     try:
         commit, changes = (
             subprocess.run(["git", *words], capture_output=True, check=True, timeout=10).stdout

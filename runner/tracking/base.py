@@ -2,13 +2,13 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
-from runner.errors import UsageError
+from runner.core import trees
+from runner.core.errors import UsageError
 from runner.runs.folder import RunFolder
 from runner.runs.result import Status
 
@@ -30,12 +30,15 @@ class Record:
         return int(self.report.get("metrics_bytes", 0))
 
     def settings(self) -> dict[str, Any]:
-        """config.yaml, which a sweep lacks."""
+        """Return config.yaml, which a sweep lacks."""
         file = self.folder.config_file
         return yaml.safe_load(file.read_bytes()) if file.exists() else {}
 
     def is_copy_of(self, other: RunFolder) -> bool:
-        """False for a folder that was moved from there, since nothing is left behind."""
+        """Return whether this folder was copied from `other`.
+
+        A folder that was moved is no copy.
+        """
         try:
             same_run = other.about()["id"] == self.about["id"]
             return bool(same_run) and not other.path.samefile(self.folder.path)
@@ -44,10 +47,13 @@ class Record:
 
 
 class Tracker(ABC):
-    """It is made when the config is checked, too, so its constructor does no work."""
+    """A service that runs are sent to.
+
+    It is made when the config is checked, too, so its constructor does no work.
+    """
 
     def resolved(self) -> dict[str, Any]:
-        """The settings whose values depend on where the run was started."""
+        """Return the settings whose values depend on where the run was started."""
         return {}
 
     @abstractmethod
@@ -59,18 +65,14 @@ class Tracker(ABC):
 
 
 def flat_settings(config: dict[str, Any]) -> dict[str, str]:
-    """Each value as text, under its dotted key."""
-
-    def entries(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
-        for name, value in section.items():
-            if isinstance(value, dict) and value:
-                yield from entries(value, f"{prefix}{name}.")
-            else:
-                text = value if isinstance(value, str) else json.dumps(value, default=str)
-                yield f"{prefix}{name}", text
-
-    return dict(entries(config, ""))
+    """Return each setting as text, under its dotted key."""
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, default=str)
+        for key, value in trees.walk(config, into_lists=False)
+        if not (isinstance(value, dict) and value)
+    }
 
 
 def metrics_in(point: dict[str, Any]) -> dict[str, float]:
+    """Return a point's values, without its step and its time."""
     return {name: value for name, value in point.items() if name not in ("step", "time")}

@@ -3,55 +3,46 @@
 Trackers are slow to import and may hang, so they never run in the process that trains.
 """
 
-import contextlib
-import json
 import logging
+import os
 import shlex
 import subprocess
-import sys
 import time
 
+from runner.core.workers import ONE_THREAD, Worker
 from runner.runs.folder import RunFolder
-from runner.subprocesses import ONE_THREAD, environment
+from runner.tracking.worker import News, track_runs
 
 log = logging.getLogger(__name__)
 
 # Seconds that an ended run waits for its trackers; less for one that is already failing.
 _WAIT, _SHORT_WAIT = 120.0, 10.0
-_worker: subprocess.Popen[bytes] | None = None
+_worker: Worker | None = None
 
 
-def start_worker() -> subprocess.Popen[bytes]:
-    """One serves all the runs of this process, and ends when this process does."""
+def start_worker() -> Worker:
+    """Return the tracking process. One serves all the runs of this process, and ends with it."""
     global _worker
-    if _worker is None or _worker.poll() is not None:
-        _worker = subprocess.Popen(
-            [sys.executable, "-m", "runner.tracking.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            env=environment() | ONE_THREAD,
-            start_new_session=True,  # it must outlive a Ctrl-C, to record it
-        )
+    if _worker is None or not _worker.is_alive():
+        silent = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        # In a session of its own it outlives a Ctrl-C, and can record that.
+        _worker = Worker(track_runs, env=os.environ | ONE_THREAD, start_new_session=True, **silent)
     return _worker
 
 
 class Feed:
+    """Tells the tracking process when one run's folder has changed."""
+
     def __init__(self, folder: RunFolder, secrets: list[str]) -> None:
         self._folder, self._secrets = folder, secrets
         self._names = list(folder.about()["trackers"])
         self._first = True
 
     def notify(self, *, urgent: bool = False) -> None:
-        if not self._names:
-            return
-        first, self._first = self._first, False
-        path, secrets = str(self._folder.path), self._secrets
-        message = {"folder": path, "secrets": secrets, "first": first, "urgent": urgent or first}
-        with contextlib.suppress(OSError):  # if it has just died, the next call starts another
-            if pipe := start_worker().stdin:
-                pipe.write(json.dumps(message).encode() + b"\n")
+        """Tell the tracking process that the folder has changed."""
+        if self._names:
+            first, self._first = self._first, False
+            start_worker().send(News(self._folder.path, self._secrets, first, urgent or first))
 
     def finish(self) -> None:
         """Wait for each tracker's last try, and tell the user of any that is behind."""
@@ -61,12 +52,7 @@ class Feed:
         while True:
             notes = self._folder.tracking()
             waiting = [name for name in self._names if notes.get(name, {}).get("tried", 0) < asked]
-            if (
-                not waiting
-                or time.monotonic() > deadline
-                or not _worker
-                or _worker.poll() is not None
-            ):
+            if not (waiting and time.monotonic() < deadline and _worker and _worker.is_alive()):
                 break
             time.sleep(0.02)
         for name in self._names:

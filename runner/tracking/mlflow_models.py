@@ -12,7 +12,10 @@ _UUID_TAG = "runner.model_uuid"
 
 
 def log_model(client: Any, run: Any, path: Path, register_as: str | None) -> None:
-    """A better agent is a new model, so that a registered version never changes."""
+    """Log a saved model to the run, and register it if a name is given.
+
+    A better agent is a new model, so that a registered version never changes.
+    """
     saved = yaml.safe_load((path / "MLmodel").read_bytes())
     run_id, experiment = run.info.run_id, run.info.experiment_id
     tags = {_UUID_TAG: saved["model_uuid"]}

@@ -2,17 +2,19 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from runner.errors import UsageError
+from runner.core.errors import UsageError
 from runner.runs.folder import RunFolder
-from runner.tracking.uris import resolve_uri, sqlite_file, without_password
+from runner.tracking.uris import resolve_uri, sqlite_file
 
 FOLDER_TAG, ID_TAG = "runner.folder", "runner.id"
 STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
+KEY_LENGTH = 250
 _SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # By default, one call to a server that is down blocks for minutes.
@@ -26,6 +28,7 @@ _opened: dict[str, list[tuple[Any, int | None]]] = {}
 
 
 def import_mlflow() -> Any:
+    """Import MLflow with its telemetry off and its time-outs short."""
     for name, value in _SETTINGS.items():
         os.environ.setdefault(name, value)
     import mlflow
@@ -34,7 +37,7 @@ def import_mlflow() -> Any:
 
 
 def store_lock(uri: str) -> contextlib.AbstractContextManager[Any]:
-    """Processes that set up one SQLite store at the same time crash."""
+    """Return a lock on a SQLite store, since processes that set one up at the same time crash."""
     file = sqlite_file(uri)
     if file is None:
         return contextlib.nullcontext()
@@ -43,7 +46,7 @@ def store_lock(uri: str) -> contextlib.AbstractContextManager[Any]:
 
 
 def open_store(uri: str) -> Any:
-    """A client that is kept, unless its SQLite file has since been removed or replaced."""
+    """Return a client. It is kept, unless its SQLite file has since been removed or replaced."""
     mlflow, file = import_mlflow(), sqlite_file(uri)
     opened = _opened.setdefault(uri, [])
     if file is None and not opened:
@@ -62,7 +65,7 @@ def _inode(file: Path) -> int | None:
 
 
 def holds(folder: RunFolder, run: Any) -> bool:
-    """Whether this MLflow run was made from this folder."""
+    """Return whether this MLflow run was made from this folder."""
     try:
         return bool(folder.about()["id"] == run.data.tags[ID_TAG])
     except (OSError, UsageError, KeyError):
@@ -70,7 +73,7 @@ def holds(folder: RunFolder, run: Any) -> bool:
 
 
 def experiment_id(uri: str, name: str) -> str:
-    """Makes the experiment if it is new, and brings it back if it was deleted."""
+    """Return an experiment's id. Make it if it is new, and bring it back if it was deleted."""
     client, file = open_store(uri), sqlite_file(uri)
     with store_lock(uri):
         experiment = client.get_experiment_by_name(name)
@@ -82,12 +85,20 @@ def experiment_id(uri: str, name: str) -> str:
         return str(experiment.experiment_id)
 
 
+def legal_key(name: str) -> str:
+    """Return the name as a key. MLflow's keys double as paths, and allow few characters."""
+    parts = (re.sub(r"[^\w\-. ]|^\.+|^$", "_", part) for part in name.split("/"))
+    return re.sub(r"/$", "_", "/".join(parts)[:KEY_LENGTH])
+
+
 def runs_page(experiment: str) -> str:
+    """Return the path of an experiment's table of runs in MLflow's UI."""
     # Without the parameter, the UI opens on its GenAI view.
     return f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
 
 
 def folder_of(run_id: str) -> Path:
+    """Return the folder of the run that has this MLflow id."""
     uri = resolve_uri(None)
     file = sqlite_file(uri)
     try:
@@ -96,6 +107,6 @@ def folder_of(run_id: str) -> Path:
         return Path(open_store(uri).get_run(run_id).data.tags[FOLDER_TAG])
     except (import_mlflow().MlflowException, FileNotFoundError, KeyError) as error:
         raise UsageError(
-            without_password(f"No run {run_id} was found in {uri} ({error}). ")
-            + "Give the run's folder, or set MLFLOW_TRACKING_URI."
+            f"No run {run_id} was found in {uri} ({error}). "
+            "Give the run's folder, or set MLFLOW_TRACKING_URI."
         ) from error

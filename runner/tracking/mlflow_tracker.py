@@ -10,22 +10,23 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from runner.errors import require
+from runner.core.errors import require
 from runner.runs.folder import RunFolder
 from runner.runs.metrics import read_points
 from runner.tracking import mlflow_store as store
-from runner.tracking.attached import Attached
 from runner.tracking.base import Record, Tracker, flat_settings, metrics_in
 from runner.tracking.mlflow_models import log_model
 from runner.tracking.uris import resolve_uri, sqlite_file, with_password
 
 _PARENT_TAG = "mlflow.parentRunId"
 # MLflow's limits
-_METRICS_PER_BATCH, _PARAMS_PER_BATCH, _KEY_LENGTH, _VALUE_LENGTH = 1000, 100, 250, 6000
+_METRICS_PER_BATCH, _PARAMS_PER_BATCH, _VALUE_LENGTH = 1000, 100, 6000
 _Name = Annotated[str, Field(min_length=1, max_length=256, coerce_numbers_to_str=True)]
 
 
 class MLflow(Tracker):
+    """Sends a run's settings, metrics, files and model to an MLflow store."""
+
     def __init__(
         self,
         *,
@@ -71,7 +72,7 @@ class MLflow(Tracker):
             client.set_terminated(run_id, store.STATUS[record.status])
         elif run.info.status != "RUNNING":
             client.update_run(run_id, status="RUNNING")
-        if record.status == "finished" and (model := Attached(record.folder).model).exists():
+        if record.status == "finished" and (model := record.folder.model).exists():
             log_model(client, run, model, self._register_as)
 
     def _open(self, uri: str, record: Record) -> Any:
@@ -92,7 +93,7 @@ class MLflow(Tracker):
             tags[_PARENT_TAG] = record.parent["run_id"]
         tags = {key: value[:_VALUE_LENGTH] for key, value in tags.items()}
         started = int(about["created"] * 1000)
-        return client.create_run(experiment, started, tags, about["name"][:_KEY_LENGTH])
+        return client.create_run(experiment, started, tags, _run_name(record)[: store.KEY_LENGTH])
 
     def _send_settings(self, client: Any, run: Any, record: Record) -> None:
         entities, run_id = store.import_mlflow().entities, run.info.run_id
@@ -105,7 +106,7 @@ class MLflow(Tracker):
             client.log_batch(run_id, params=batch)
         # A param cannot change, so what a resume has changed becomes a tag.
         tags = {
-            f"resumed.{key}"[:_KEY_LENGTH]: value
+            f"resumed.{key}"[: store.KEY_LENGTH]: value
             for key, value in settings.items()
             if logged.get(key, value) != value or f"resumed.{key}" in run.data.tags
         }
@@ -139,7 +140,7 @@ class MLflow(Tracker):
         if record.status != "running":
             files += [folder.result_file, folder.best_file, folder.path / "report.html"]
         if record.status == "finished":
-            files.append(Attached(folder).video)
+            files.append(folder.video_file)
         for file in filter(Path.exists, files):
             changed = file.stat().st_mtime_ns
             if self._files_sent.get(file) != changed:
@@ -172,18 +173,28 @@ class _Keys(dict[str, str]):
     """MLflow's key for each name. Of two names that would share a key, the later gets a suffix."""
 
     def __missing__(self, name: str) -> str:
-        key = _legal(name)
+        key = store.legal_key(name)
         if key in self.values():
             suffix = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
-            key = f"{key[: _KEY_LENGTH - 7]}-{suffix}"
+            key = f"{key[: store.KEY_LENGTH - 7]}-{suffix}"
         self[name] = key
         return key
 
 
-def _legal(name: str) -> str:
-    """MLflow's keys double as relative paths, and allow few characters."""
-    parts = (re.sub(r"[^\w\-. ]|^\.+|^$", "_", part) for part in name.split("/"))
-    return re.sub(r"/$", "_", "/".join(parts)[:_KEY_LENGTH])
+def _run_name(record: Record) -> str:
+    """A job's name gains its swept values, which tell it from the others in a chart's legend."""
+    name: str = record.about["name"]
+    sweep = RunFolder(record.folder.path / (record.about.get("sweep") or "none"))
+    if not sweep.exists():
+        return name
+    swept = set(re.findall(r" \+*([\w./@-]+)=", sweep.about()["name"])) - {"env", "policy", "seed"}
+    values = []
+    for key, _, value in (word.lstrip("+").partition("=") for word in record.about["overrides"]):
+        if key in swept:
+            is_long = re.fullmatch(r"-?\d+\.\d{7,}(e[-+]\d+)?", value)  # as a study draws them
+            short_key = re.sub(r"^(policy|trainer|env\.kwargs)\.", "", key)
+            values.append(f"{short_key}={f'{float(value):.4g}' if is_long else value}")
+    return ", ".join([name, *values])
 
 
 def _batches(items: Iterator[Any], size: int) -> Iterator[list[Any]]:

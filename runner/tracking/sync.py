@@ -7,14 +7,16 @@ from typing import Any
 
 from filelock import FileLock
 
-from runner.files import write_json
+from runner.core.errors import describe_error
+from runner.core.files import write_json
 from runner.runs.folder import RunFolder
 from runner.runs.result import Status
 from runner.tracking.base import Record, Tracker
-from runner.tracking.uris import without_password
 
 
 class Synchroniser:
+    """Sends one run's folder to each of its trackers."""
+
     def __init__(self, path: Path, secrets: list[str]) -> None:
         self.folder, self._secrets = RunFolder(path), secrets
         self._about = self.folder.about()
@@ -23,7 +25,10 @@ class Synchroniser:
         self._met_sweep = False
 
     def sync(self) -> bool:
-        """Whether all of them now are. tracking.json says why any is not."""
+        """Send what they lack, and return whether all are up to date.
+
+        tracking.json says why not.
+        """
         with FileLock(self.folder.path / ".tracking.lock"):
             began = time.time()
             # In this order, so that a run which ends in between is not taken for a killed one.
@@ -41,7 +46,7 @@ class Synchroniser:
                     tracker.send(record, notes)
                     notes["error"] = None
                 except Exception as error:  # whatever goes wrong in a tracker, the run goes on
-                    notes["error"] = without_password(f"{type(error).__name__}: {error}")
+                    notes["error"] = describe_error(error)
                 notes["tried"] = began
                 write_json(self.folder.tracking_file, all_notes)
         return not any(all_notes[name]["error"] for name in self._trackers)

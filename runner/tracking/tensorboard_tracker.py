@@ -6,17 +6,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from runner.errors import require
+from runner.core.errors import require
 from runner.runs.metrics import read_points
 from runner.tracking.base import Record, Tracker, metrics_in
 
 
 class TensorBoard(Tracker):
+    """Writes a run's metrics as TensorBoard's events."""
+
     def __init__(self) -> None:
         require("tensorboard", "tensorboard", "tracker=tensorboard")
 
     def send(self, record: Record, notes: dict[str, Any]) -> None:
-        """One file grows through all resumes. What a kill left past its noted size is cut off."""
+        """Append the new points to the one event file, after cutting off what a kill left."""
         metrics, end = record.folder.metrics_file, record.metrics_bytes
         if not end:
             return

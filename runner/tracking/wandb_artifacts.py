@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from runner.errors import UsageError, import_extra
-from runner.files import write_json
+from runner.core.errors import UsageError, import_extra
+from runner.core.files import write_json
 from runner.runs.folder import RunFolder
 
 SCHEME = "wandb://"
@@ -16,12 +16,13 @@ _KIND = "checkpoint"
 
 
 def import_wandb() -> Any:
+    """Import W&B with its error reporting off."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     return import_extra("wandb", "wandb", "W&B")
 
 
 def store(session: Any, folder: RunFolder, notes: dict[str, Any]) -> None:
-    """All that a resume reads. W&B uploads only the files that an earlier version lacks."""
+    """Log all that a resume reads. W&B uploads only the files that an earlier version lacks."""
     artifact = import_wandb().Artifact(f"run-{session.id}", _KIND)
     with tempfile.TemporaryDirectory(prefix=".artifact-", dir=folder.path) as name:
         # Training goes on, and removes old checkpoints. Links hold them while W&B copies them.
@@ -41,7 +42,8 @@ def store(session: Any, folder: RunFolder, notes: dict[str, Any]) -> None:
 
 
 def _files(folder: RunFolder) -> list[Path]:
-    below = [*folder.checkpoints.rglob("*"), *(folder.path / "ranks").rglob("*")]
+    parts = (folder.checkpoints, folder.path / "ranks", folder.path / "env_code")
+    below = [file for part in parts for file in part.rglob("*")]
     kept = [
         file
         for file in below
@@ -52,7 +54,7 @@ def _files(folder: RunFolder) -> list[Path]:
 
 
 def fetch(address: str) -> Path:
-    """The folder under outputs/ that holds the artifact. What was trained there since is kept."""
+    """Download an artifact, and return its folder. What was trained there since is kept."""
     name = address.removeprefix(SCHEME)
     if not re.fullmatch(r"([^/:]+/){1,2}[^/:]+:[^/:]+", name):
         raise UsageError(f"{address}: write {SCHEME}ENTITY/PROJECT/run-ID:latest, or :vN.")

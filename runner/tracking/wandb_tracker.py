@@ -10,7 +10,7 @@ from uuid import NAMESPACE_URL, uuid5
 from filelock import BaseFileLock, FileLock
 from pydantic import Field
 
-from runner.errors import require
+from runner.core.errors import require
 from runner.runs.folder import RunFolder
 from runner.runs.metrics import read_points
 from runner.tracking import wandb_artifacts
@@ -34,14 +34,17 @@ class _Session:
     run: Any
     lock: BaseFileLock
     lines: int  # of metrics.jsonl, that W&B has
-    stored: int = 0  # the record's size at the checkpoint that was stored last
+    stored: tuple[Path, int] | None = None  # the last checkpoint, and when it was written
 
 
 _sessions: dict[Path, _Session] = {}  # each stays open while its folder's run trains
 
 
 class WandB(Tracker):
-    """W&B's own step counts the record's lines, since two lines may share an env step."""
+    """Sends a run's settings, metrics and checkpoints to Weights & Biases.
+
+    W&B's own step counts the record's lines, since two lines may share an env step.
+    """
 
     def __init__(
         self,
@@ -121,13 +124,19 @@ class WandB(Tracker):
                 session.run.log(values, step=line, commit=True)
                 session.lines = line + 1
         session.run.summary.update(
-            {"status": record.status, "best_return": record.report.get("best_return")}
+            {"status": record.status}
+            | {name: record.report.get(name) for name in ("best_return", "best_score")}
         )
         # Offline, every version would be a whole copy on this disk.
         due = record.status != "running" or not session.run.offline
-        if self._checkpoints and due and session.stored != end:
+        # Those by the clock come too often for a version each, and count only at the end.
+        pattern = "step-*[0-9].npz" if record.status == "running" else "step-*.npz"
+        newest = max(record.folder.checkpoints.glob(pattern), default=None)
+        if not (self._checkpoints and due and newest):
+            return
+        if session.stored != (state := (newest, newest.stat().st_mtime_ns)):
             wandb_artifacts.store(session.run, record.folder, notes)
-            session.stored = end
+            session.stored = state
 
 
 def _acquired(lock: BaseFileLock) -> bool:

@@ -1,54 +1,63 @@
-"""The tracking process. Each line on its input names a run folder that has news.
+"""The tracking process.
 
-When the input ends, the trainer has exited or was killed. One last pass then records the true
+When its messages end, the trainer has exited or was killed. One last pass then records the true
 status of each run that is still open.
 """
 
 import contextlib
-import json
 import os
 import queue
-import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from runner.errors import UsageError
+from runner.core.errors import UsageError
+from runner.core.workers import Parent
 from runner.tracking.mlflow_store import import_mlflow
 from runner.tracking.sync import Synchroniser
 
 _PAUSE = 5.0  # seconds between passes, unless a run begins or ends
 
 
-def _read(inbox: "queue.Queue[dict[str, Any] | None]") -> None:
-    line = ""
-    for line in sys.stdin:
-        with contextlib.suppress(ValueError):  # the line that a kill cut short
-            inbox.put(json.loads(line))
-    if not line:
+class News(NamedTuple):
+    """Says that a run's folder has changed."""
+
+    folder: Path
+    secrets: list[str]  # URIs with their passwords, which the folder does not hold
+    first: bool  # since the run was started or resumed
+    urgent: bool
+
+
+def _read(trainer: Parent, inbox: "queue.Queue[News | None]") -> None:
+    """Empty the pipe even while a tracker hangs, so that the trainer never waits for it."""
+    news = None
+    for news in trainer.messages():
+        inbox.put(news)
+    if news is None:
         os._exit(0)  # the command was refused, so the slow imports need not finish
     inbox.put(None)
 
 
-def main() -> None:
-    inbox: queue.Queue[dict[str, Any] | None] = queue.Queue()
-    threading.Thread(target=_read, args=(inbox,), daemon=True).start()
+def track_runs(trainer: Parent) -> None:
+    """Keep the trackers up to date with each run that the trainer sends news of."""
+    inbox: queue.Queue[News | None] = queue.Queue()
+    threading.Thread(target=_read, args=(trainer, inbox), daemon=True).start()
     import_mlflow()  # while the trainer is still starting
-    runs: dict[str, Synchroniser] = {}
-    owed: set[str] = set()
+    runs: dict[Path, Synchroniser] = {}
+    owed: set[Path] = set()
     due = 0.0
     while True:
         with contextlib.suppress(queue.Empty):
-            message = inbox.get(timeout=max(0, due - time.monotonic()) if owed else None)
-            if message is None:
+            news = inbox.get(timeout=max(0, due - time.monotonic()) if owed else None)
+            if news is None:
                 break
-            path = message["folder"]
+            path = news.folder
             with contextlib.suppress(OSError, UsageError):  # the folder is gone
-                if path not in runs or message["first"]:
-                    runs[path] = Synchroniser(Path(path), message["secrets"])
+                if path not in runs or news.first:
+                    runs[path] = Synchroniser(path, news.secrets)
                 owed.add(path)
-            due = 0.0 if message["urgent"] else due
+            due = 0.0 if news.urgent else due
         if inbox.empty() and time.monotonic() >= due:
             owed = {path for path in owed if not _try(runs[path])}
             runs = {path: run for path, run in runs.items() if run.running or path in owed}
@@ -68,7 +77,3 @@ def _try(run: Synchroniser) -> bool:
         return run.sync()
     except (OSError, UsageError):
         return False
-
-
-if __name__ == "__main__":
-    main()

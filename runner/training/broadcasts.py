@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from runner.errors import UsageError
+from runner.core import trees
+from runner.core.errors import UsageError
 
 
 class RowsAgainstRows(TorchFunctionMode):
@@ -14,14 +15,14 @@ class RowsAgainstRows(TorchFunctionMode):
     def __init__(self, batch: Any, update: str) -> None:
         super().__init__()
         self._update, self._rows = update, len(batch.action)
-        self._derived = {id(tensor): tensor for tensor in _tensors(batch)}
+        self._derived = {id(tensor): tensor for tensor in trees.find(Tensor, [batch, batch.extras])}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        given, name = _tensors([args, kwargs]), getattr(func, "__name__", "")
+        given, name = trees.find(Tensor, [args, kwargs]), getattr(func, "__name__", "")
         derived = [tensor for tensor in given if id(tensor) in self._derived]
         if derived:
-            self._derived |= {id(tensor): tensor for tensor in _tensors(result)}
+            self._derived |= {id(tensor): tensor for tensor in trees.find(Tensor, result)}
         n = self._rows
         is_square = isinstance(result, Tensor) and result.shape[-2:] == (n, n)
         if n > 1 and (name.endswith("_loss") or (is_square and result.is_floating_point())):
@@ -37,10 +38,3 @@ class RowsAgainstRows(TorchFunctionMode):
                         "second with [None]."
                     )
         return result
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    if isinstance(value, dict | list | tuple):
-        items = value.values() if isinstance(value, dict) else value
-        return [tensor for item in items for tensor in _tensors(item)]
-    return [value] if isinstance(value, Tensor) else []

@@ -8,18 +8,22 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from runner.collect.steps import Step
-from runner.data.buffer import Buffer
-from runner.errors import UsageError
-from runner.ownership import names_in, users_classes
+from runner.collect.steps import Step, Summary
+from runner.core.errors import UsageError
+from runner.core.ownership import names_in, users_classes
 from runner.policies.base import Policy
+from runner.replay.buffer import Buffer
+from runner.training.curriculum import TrainingEnvs
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Run:
-    """What a hook sees of the run. `epoch` counts the epochs that are complete."""
+    """What a hook sees of the run. `epoch` counts the epochs that are complete.
+
+    `envs` are the training envs, which an offline run lacks.
+    """
 
     path: Path
     policy: Policy
@@ -28,6 +32,8 @@ class Run:
     env_step: int = 0
     gradient_step: int = 0
     _logged: dict[str, float] = field(default_factory=dict)
+    envs: TrainingEnvs | None = None
+    _best_score: float | None = None
 
     def log(self, name: str, value: float) -> None:
         """Add a metric to the next point that is logged."""
@@ -37,24 +43,31 @@ class Run:
 
 
 class Callback:
-    """Define the hooks that you need. Deriving from this class is optional."""
+    """The optional base of a user's hooks into a run. Define the ones that you need."""
 
     def before_collect(self, run: Run) -> None:
-        """Offline runs have no collects."""
+        """Called before each collect. Offline runs have none."""
 
     def on_step(self, step: Step) -> None:
-        """Before a training step is stored. Changes to `step.rows` are what is stored."""
+        """Called before a training step is stored. Changes to `step.rows` are stored."""
 
-    def before_test(self, run: Run) -> None: ...
+    def before_test(self, run: Run) -> None:
+        """Called before each test."""
+
+    def after_test(self, run: Run, summary: Summary) -> None:
+        """Called after each test, with its episodes."""
 
     def on_best(self, run: Run, test_return: float) -> None:
-        """After a test that beat all before it."""
+        """Called after a test at which `trainer.best_metric` beat all before it."""
 
     def on_checkpoint(self, run: Run, path: Path) -> None:
-        """After the file is written. A resume from an epoch's checkpoint calls it again."""
+        """Called after the file is written. A resume from an epoch's checkpoint calls it again."""
 
     def should_stop(self, run: Run) -> bool:
-        """After each collect and its updates, and after each test. True finishes the run."""
+        """Return True to finish the run.
+
+        Called after each collect's updates, and after each test.
+        """
         return False
 
     def state_dict(self) -> dict[str, Any]:
@@ -68,7 +81,7 @@ _METHODS = (FunctionType, staticmethod, classmethod)
 
 
 class Callbacks:
-    """For each hook, the methods that were really defined, so that the rest cost nothing."""
+    """A run's callbacks. Only the hooks that they define are called, so the rest cost nothing."""
 
     def __init__(self, callbacks: Mapping[str, Any]) -> None:
         self._callbacks = callbacks
@@ -83,11 +96,13 @@ class Callbacks:
         return self._callbacks.items()
 
     def call(self, hook: str, *arguments: Any) -> None:
+        """Call one hook of each callback."""
         for method in self[hook]:
             method(*arguments)
         self.after_hooks()
 
     def on_step(self) -> Callable[[Step], None] | None:
+        """Return one function that calls each `on_step`, or None if there are none."""
         hooks = self["on_step"]
 
         def call_all(step: Step) -> None:

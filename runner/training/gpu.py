@@ -26,11 +26,15 @@ def work_of(policy: nn.Module, rows: int) -> int:
 
 
 def convolves(policy: nn.Module) -> bool:
+    """Return whether the policy has a 2D or 3D convolution."""
     return any(isinstance(module, nn.Conv2d | nn.Conv3d) for module in policy.modules())
 
 
 def gains_from_gpu(policy: nn.Module, rows: int) -> bool:
-    """On small networks, launching kernels and moving each step's data cost more than they save."""
+    """Return whether the policy would train faster on a GPU.
+
+    On small networks, launching kernels and moving each step's data cost more than they save.
+    """
     return convolves(policy) or work_of(policy, rows) >= _LEAST_WORK
 
 

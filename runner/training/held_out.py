@@ -5,15 +5,13 @@ from collections import defaultdict
 from statistics import fmean
 
 import numpy as np
-import torch
 
-from runner.data.buffer import Buffer, Sample
-from runner.engine.mirror import Mirror
+from runner.core.noise import GlobalStreams, Noise
+from runner.core.spaces import Array
 from runner.nets.optimizers import Optimizer
-from runner.noise import GlobalStreams, Noise
-from runner.policies.base import Policy
-from runner.spaces import Array
-from runner.training.replay import as_batch
+from runner.policies.base import Batch
+from runner.training.learner import BatchTensors
+from runner.training.replay_learner import ReplayLearner
 
 # Not the run's seed, so that the losses of two runs on one dataset can be compared.
 _SEED = 0
@@ -21,9 +19,10 @@ _MOST_BATCHES = 16
 
 
 def choose_held_out(ends: Array, share: float) -> Array:
-    """A flag for each row. `ends` marks the last row of each episode.
+    """Return a flag for each row that is held out. `ends` marks the last row of each episode.
 
-    Whole episodes, if they come within a factor of two of the share. If not, the last rows.
+    They are whole episodes, if those come within a factor of two of the share. If not, they are the
+    last rows.
     """
     wanted = int(share * len(ends))
     lengths = np.diff(np.flatnonzero(np.append(ends[:-1], True)), prepend=-1)
@@ -38,32 +37,33 @@ def choose_held_out(ends: Array, share: float) -> Array:
 
 
 class HeldOut:
-    """Every measurement uses the same rows and the same noise."""
+    """Measures the policy's losses on `rows`, with the same batches and noise each time."""
 
-    def __init__(self, buffer: Buffer, rows: Array, batch_size: int, device: torch.device) -> None:
-        self._buffer, self._device = buffer, device
-        size = min(batch_size, len(rows))
+    def __init__(self, learner: ReplayLearner, rows: Array, batch_size: int) -> None:
+        self._learner, size = learner, min(batch_size, len(rows))
         count = min(len(rows) // size, _MOST_BATCHES)
         self._batches = np.random.default_rng(_SEED).choice(rows, (count, size), replace=False)
 
-    def losses(self, policy: Policy) -> dict[str, float]:
-        """What the updates report. They run on a copy, so that no policy can learn from it."""
-        double, weights = copy.deepcopy(policy).eval(), policy.state_dict()
-        for module in double.modules():
-            if isinstance(module, Optimizer):
-                vars(module)["step"] = lambda loss: None
-        sample = Sample(self._buffer.row_type, self._batches.shape[1])
-        noise, seen = Noise(_SEED, self._device), defaultdict(list)
+    def losses(self) -> dict[str, float]:
+        """Return the mean of each loss that the updates report.
+
+        They run on a copy whose optimizers are paused, since a user's update may change anything.
+        """
+        learner, seen = self._learner, defaultdict(list)
+        policy, weights = copy.deepcopy(learner.policy).eval(), learner.policy.state_dict()
+        for optimizer in (each for each in policy.modules() if isinstance(each, Optimizer)):
+            optimizer.is_paused = True
         with GlobalStreams.forked(_SEED):
+            sampler = policy.make_sampler(learner.sampler.buffer, self._batches.shape[1])
+            tensors = BatchTensors(learner, Batch, sampler.sample.rows, sampler.sample.factors)
+            noise = Noise(_SEED, learner.engine.device)
             for indices in self._batches:
-                sample.indices[:] = indices
-                self._buffer.read(sample, policy.gamma, policy.n_step)
-                parts = (
-                    Mirror(part, self._device).tensors for part in (sample.rows, sample.factors)
-                )
-                batch = as_batch(double, *parts)
-                double.load_state_dict(weights)  # the last batch moved the targets
-                for update, _ in double.updates():
+                sampler.sample.indices[:], sampler.sample.weight[:] = indices, 1
+                sampler.read(policy.gamma, policy.n_step)
+                tensors.upload()
+                policy.load_state_dict(weights)  # the last batch moved the targets
+                batch = tensors.batch(policy)
+                for update, _ in policy.updates():
                     for name, loss in update(batch, noise).items():
                         if name != "td_error":
                             seen[f"held_out/{name}"].append(loss.item())

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import itertools
-import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
@@ -11,30 +10,37 @@ from pathlib import Path
 from typing import Any
 
 from runner.collect.steps import Summary
-from runner.engine import ranks
-from runner.errors import Interrupted, TrainingError
-from runner.noise import GlobalStreams
+from runner.core import ranks
+from runner.core.errors import TrainingError, describe_error
+from runner.core.goal import RETURN
+from runner.core.noise import GlobalStreams
+from runner.core.signals import Interrupted, Interrupts
+from runner.core.spaces.description import describe
 from runner.runs.checkpoints import Checkpoints
 from runner.runs.folder import RunFolder
 from runner.runs.metrics import MetricsLog
 from runner.runs.result import Result, Status
-from runner.spaces.description import describe
-from runner.tracking.uris import without_password
-from runner.training.best import adopt_best, keep_best, mend_best
+from runner.training.best import BestKeeper
 from runner.training.callbacks import Run
-from runner.training.exactness import Surroundings
-from runner.training.interrupts import Interrupts
+from runner.training.clock import SaveClock
+from runner.training.divergence import check_weights
+from runner.training.points import PointWriter
 from runner.training.policy_watch import PolicyWatch, WatchedRun
 from runner.training.progress import Progress
-from runner.training.speed import arithmetic
+from runner.training.speed import numerics
 from runner.training.tester import Tester, metrics_of
 from runner.training.trainer import Trainer
+from runner.training.user_state import UserState
 
 _OBSERVATION_BYTES = 1 << 18  # saved with an agent, for its export to be checked on
 
 
 class Loop:
-    """`settings` and `modules` are those of `Surroundings`."""
+    """Advances a trainer, and logs, tests and saves whenever that is due.
+
+    `settings` are the config's `policy` and `callbacks`, and `modules` are the Python modules that
+    the config names.
+    """
 
     def __init__(
         self,
@@ -45,7 +51,7 @@ class Loop:
         modules: Iterable[str],
     ) -> None:
         self.trainer, self.folder, self._tester = trainer, folder, tester
-        self.progress = Progress()
+        self.progress = Progress(best_metric=trainer.goal.metric)
         self.after_epoch: Callable[[], None] = lambda: None
         self.on_report: Callable[[], None] = lambda: None
         self._callbacks = trainer.parts.callbacks
@@ -53,214 +59,221 @@ class Loop:
         self._interrupts = Interrupts()
         self._watch = PolicyWatch(trainer)
         self._run = WatchedRun(self._watch, folder.path, trainer.policy, trainer.parts.buffer)
-        self.surroundings = Surroundings(trainer, tester, self._run, settings, modules)
-        self._hooks_due = False  # those of the checkpoint that was loaded
-        self._resumed: tuple[list[str], dict[str, str]] | None = None
+        self._run.envs = trainer.training_envs
+        self.user_state = UserState(trainer, tester, self._run, settings, modules)
+        self._repeat_on_checkpoint = False  # for the checkpoint that was loaded
+        self._resumed: tuple[list[str], dict[str, str]] | None = None  # inexact reasons, numerics
 
     @property
-    def arithmetic(self) -> dict[str, str]:
-        return arithmetic(self.trainer.parts.engine)
+    def numerics(self) -> dict[str, str]:
+        return numerics(self.trainer.parts.engine)
 
     def train(self) -> None:
-        """However it ends, result.json says so: signals wait until that is written too."""
-        with self._interrupts.held():
-            self._train_and_report()
+        """Train to the end, and write how the run ended to result.json.
 
-    def _train_and_report(self) -> None:
-        self._metrics = MetricsLog(self.folder.metrics_file, self.progress.metrics_bytes)
+        Ctrl-C and SIGTERM are held until the run can be saved.
+        """
+        with self._interrupts.held():
+            self._train_and_write_result()
+
+    def _train_and_write_result(self) -> None:
+        self._open_records()
         try:
             self.checkpoints.set_aside_after(self.trainer.step)
-            self._judge_resume()
-            self._report("running")
+            self._check_resume()
+            self._write_result("running")
             self._train_to_the_end()
             self._finish()
         except KeyboardInterrupt:
-            self._report("interrupted")
+            self._write_result("interrupted")
             raise
         except BaseException as error:
             with contextlib.suppress(OSError):  # the first error says more
-                self._report("failed", without_password(f"{type(error).__name__}: {error}"))
+                self._write_result("failed", describe_error(error))
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise TrainingError(
                     f"The disk is full. The last checkpoint is intact: free some space, and "
                     f"continue with resume={self.folder.path}."
                 ) from error
             if isinstance(error, SystemExit) and not error.code:
-                raise TrainingError(
-                    "The run's own code called sys.exit() before its end."
-                ) from error
+                raise TrainingError("The run's code called sys.exit() before its end.") from error
             raise
         else:
-            self._report("finished")
+            self._write_result("finished")
         finally:
-            with contextlib.suppress(OSError):  # lines that no checkpoint covers
+            with contextlib.suppress(OSError):  # only lines after the last checkpoint can be lost
                 self._metrics.close()
 
+    def _open_records(self) -> None:
+        trainer, progress, folder = self.trainer, self.progress, self.folder
+        self._metrics = file = MetricsLog(folder.metrics_file, progress.metrics_bytes)
+        self._best = BestKeeper(trainer.goal, progress, self.checkpoints)
+        is_tracked = folder.exists() and bool(folder.about()["trackers"])
+        self._clock = SaveClock(trainer.step, is_tracked=is_tracked)
+        self._points = PointWriter(file, trainer, progress, self._run, self._clock.note_point)
+
     def _train_to_the_end(self) -> None:
+        """Log, test and save if the step calls for it, and otherwise train."""
         trainer, progress = self.trainer, self.progress
-        if self._hooks_due:
-            self._callbacks.call("on_checkpoint", self._view(), self.checkpoints.files()[-1])
+        if self._repeat_on_checkpoint:
+            self._callbacks.call("on_checkpoint", self._hook_view(), self.checkpoints.files()[-1])
         while True:
-            signalled = self._agree()
-            over = self._is_over()
-            tested = progress.tested_step
-            epoch_due = tested is None or trainer.step >= _next(tested, trainer.step_per_epoch)
-            is_early = not epoch_due
-            epoch_due |= over and tested != trainer.step
-            if trainer.step >= _next(progress.logged_step, trainer.step_per_log) or epoch_due:
-                self._log()
-            if epoch_due and not signalled:
-                self._end_epoch(is_early=is_early)
-            elif over and not epoch_due:
+            signal_number = self._sync_stops()
+            step, last_test, over = trainer.step, progress.tested_step, self._is_over()
+            epoch_over = last_test is None or step >= _next_after(last_test, trainer.step_per_epoch)
+            test_due = epoch_over or (over and last_test != step)  # a run also ends with a test
+            if test_due or step >= _next_after(progress.logged_step, trainer.step_per_log):
+                self._best.note(self._points.write_training())
+            goes_on = not signal_number and (test_due or not over)
+            if goes_on and ranks.largest(self._clock.is_due(step, before_test=test_due))[0]:
+                self._save_interim()
+            if test_due and not signal_number:
+                self._end_epoch(is_early=not epoch_over)
+            elif over and not test_due:
                 return
-            elif signalled:
+            elif signal_number:  # a test that is due waits for the resume
                 self._save(ends_epoch=False)
-                raise Interrupted(signalled)
+                raise Interrupted(signal_number)
             else:
-                self._train_for_a_while()
+                self._train_until_due()
 
     def _finish(self) -> None:
-        adopt_best(self.checkpoints, self.progress)
-        if self._log_for_callbacks():  # the last on_checkpoint has logged
+        self._best.adopt_file()
+        if self._points.write_for_callbacks():  # the last on_checkpoint has called run.log
             self._write_checkpoint(hooks_due=False)
 
-    def _agree(self) -> int:
-        """A signal or a callback's stop on one rank holds for all. Returns the signal's number."""
+    def _sync_stops(self) -> int:
+        """Share a signal or a callback's stop among the ranks, and return the signal's number."""
         signalled, stopped = ranks.largest(self._interrupts.pending, self.progress.stopped)
         self.progress.stopped = bool(stopped)
         return signalled
 
     def _is_over(self) -> bool:
         trainer, progress = self.trainer, self.progress
-        goal, best = trainer.stop_return, progress.best_return
-        reached = goal is not None and best is not None and best >= goal
+        enough, highest = trainer.stop_return, progress.highest_return
+        reached = enough is not None and highest is not None and highest >= enough
         return trainer.step >= trainer.total_steps or progress.stopped or reached
 
-    def _train_for_a_while(self) -> None:
-        """Until something is due. This is the hot loop."""
+    def _train_until_due(self) -> None:
+        """Train until a log point, an epoch's end, a save or a stop is due: the hot loop."""
         trainer, interrupts, progress = self.trainer, self._interrupts, self.progress
         periods = trainer.step_per_epoch, trainer.step_per_log
-        until = min(trainer.total_steps, *(_next(trainer.step, period) for period in periods))
-        before = self._callbacks["before_collect"] if trainer.kind != "offline" else []
-        stoppers = self._callbacks["should_stop"]
-        began = time.perf_counter()
-        alone = ranks.size() == 1
+        until = min(trainer.total_steps, *(_next_after(trainer.step, period) for period in periods))
+        before_collect = self._callbacks["before_collect"] if trainer.kind != "offline" else []
+        stop_hooks = self._callbacks["should_stop"]
+        began = before = now = time.perf_counter()
+        one_rank, deadline = ranks.size() == 1, self._clock.deadline
         while trainer.step < until:
-            if before:
-                for hook in before:
-                    hook(self._view())
+            if before_collect:
+                for hook in before_collect:
+                    hook(self._hook_view())
                 self._callbacks.after_hooks()
             trainer.advance()
-            if stoppers:
-                self._ask_to_stop(stoppers)
-            if (interrupts.pending if alone else self._agree()) or progress.stopped:
+            if stop_hooks:
+                self._ask_to_stop(stop_hooks)
+            before, now = now, time.perf_counter()
+            # Another advance like this one would pass the deadline.
+            leaves = interrupts.pending or progress.stopped or 2 * now - before > deadline
+            if leaves if one_rank else ranks.largest(leaves)[0]:
                 break
-        self.progress.train_seconds += time.perf_counter() - began
+        self._clock.advance_seconds = now - before
+        progress.train_seconds += now - began
 
-    def _ask_to_stop(self, stoppers: list[Callable[[Run], bool]]) -> None:
-        for hook in stoppers:
-            self.progress.stopped |= bool(hook(self._view()))
+    def _ask_to_stop(self, stop_hooks: list[Callable[[Run], bool]]) -> None:
+        for hook in stop_hooks:
+            self.progress.stopped |= bool(hook(self._hook_view()))
         self._callbacks.after_hooks()
 
-    def _view(self) -> Run:
+    def _hook_view(self) -> Run:
+        """Return the Run that hooks are given, with its counts brought up to date."""
         run, trainer = self._run, self.trainer
         run.epoch = trainer.step // trainer.step_per_epoch
         run.env_step, run.gradient_step = trainer.env_steps, trainer.gradient_steps
+        run._best_score = self.progress.best_score
         return run
 
-    def _log(self) -> None:
-        step, progress = self.trainer.step, self.progress
-        if step == progress.logged_step:
-            return
-        metrics = self.trainer.drain_metrics()
-        for name, value in metrics.items():
-            if not math.isfinite(value):
-                raise TrainingError(_diverged(f"{name} is {value}", step))
-        progress.logged_step = step
-        progress.train_return = metrics.get("train/return", progress.train_return)
-        metrics["train/seconds"] = progress.train_seconds
-        self._metrics.write(step, metrics | self._run._logged)
-        progress.logged_names = list(self._run._logged)
-        self._run._logged.clear()
-
-    def _log_for_callbacks(self) -> bool:
-        """Write what they have logged since. A name that this step has already must wait."""
-        logged, names = self._run._logged, self.progress.logged_names
-        new = {name: logged.pop(name) for name in list(logged) if name not in names}
-        if new:
-            self._metrics.write(self.trainer.step, new)
-        names += new
-        return bool(new)
-
     def _end_epoch(self, *, is_early: bool) -> None:
+        """Test and save. `is_early` says that the run is over before the epoch's end."""
         trainer, progress = self.trainer, self.progress
-        self._check_weights()
+        check_weights(trainer.policy, trainer.step)
         if not trainer.episode_per_test:
-            progress.best_step = trainer.step  # with nothing to judge by, the newest is the best
+            self._best.judge(trainer.step, None, self._run._logged)
         else:
             if progress.announced_step != trainer.step:
                 progress.announced_step = trainer.step
-                self._callbacks.call("before_test", self._view())
-            self.surroundings.begin_test()
-            test = ranks.gather(self._test())[0]
+                self._callbacks.call("before_test", self._hook_view())
+            self.user_state.begin_test()
+            with self._clock.testing():
+                test = ranks.gather(self._test())[0]
             if test is None:
                 return  # the resumed run tests again
-            self.surroundings.end_test()
-            self._take_in(test)
+            self.user_state.end_test()
+            self._record_test(test)
             self._ask_to_stop(self._callbacks["should_stop"])
-            self._log_for_callbacks()
+            self._points.write_for_callbacks()
         progress.tested_step, progress.ended_early = trainer.step, is_early
+        judged = self._run._logged.get(name := trainer.goal.metric)
         self._save(ends_epoch=True)
+        if self._run._logged.get(name) is not judged:  # it would be taken for the next agent's
+            raise TrainingError(
+                f"trainer.best_metric={name} is logged in on_checkpoint, when the best has been "
+                "chosen already. Log it in after_test."
+            )
         self.after_epoch()
 
     def _test(self) -> Summary | None:
-        """None if it was interrupted, and on the ranks that do not test."""
+        """Run a test. Return None if it was interrupted, and on the ranks that do not test."""
         episodes, seed = self.trainer.episode_per_test, self.trainer.parts.seed
         with contextlib.suppress(Interrupted):
             if self._tester is not None:
                 return self._tester.test(episodes, seed, self._interrupts.check)
         return None
 
-    def _take_in(self, test: Summary) -> None:
-        progress, metrics = self.progress, metrics_of(test)
-        self._metrics.write(self.trainer.step, metrics)
+    def _record_test(self, test: Summary) -> None:
+        progress, metrics = self.progress, self._best.without_partial_score(metrics_of(test), test)
+        self._points.write(metrics)
+        self._best.note(metrics)
         progress.test_returns, progress.test_lengths = test.returns, test.lengths
-        if progress.best_return is None or metrics["test/return"] > progress.best_return:
-            progress.best_return, progress.best_step = metrics["test/return"], self.trainer.step
-            self._callbacks.call("on_best", self._view(), progress.best_return)
-
-    def _check_weights(self) -> None:
-        for name, weights in self.trainer.policy.named_parameters():
-            if not weights.isfinite().all():
-                raise TrainingError(_diverged(f"{name} is not finite", self.trainer.step))
-        if ranks.size() > 1:
-            sums = [p.detach().double().sum().item() for p in self.trainer.policy.parameters()]
-            if any(theirs != sums for theirs in ranks.gather(sums)):
-                raise TrainingError(
-                    "The ranks' weights have drifted apart. Under torchrun, a policy must take "
-                    "all its gradients through its optimizers."
-                )
+        self._callbacks.call("after_test", self._hook_view(), test)
+        if self._best.judge(self.trainer.step, metrics[RETURN], self._run._logged):
+            self._callbacks.call("on_best", self._hook_view(), metrics[RETURN])
 
     def _save(self, *, ends_epoch: bool) -> None:
-        """A checkpoint that a signal asks for is an extra one, so what its hooks do is not kept."""
-        self._watch.homes.settle()
-        self._check_weights()
-        self.trainer.parts.engine.verify()
-        path = self._write_checkpoint(hooks_due=ends_epoch)
-        if self.progress.best_step == self.trainer.step:
-            keep_best(self.checkpoints, self.progress, self._agent)
-        self._report("running")
-        self._callbacks.call("on_checkpoint", self._view(), path)
+        """Write a checkpoint, and the best agent's file if this is the best.
 
-    def _write_checkpoint(self, *, hooks_due: bool) -> Path:
+        An uninterrupted run has no checkpoint at a signal, so what on_checkpoint does after such
+        a one is not kept.
+        """
+        with self._clock.saving(self.trainer.step):
+            self._check_before_saving()
+            path = self._write_checkpoint(hooks_due=ends_epoch)
+        if self.progress.best_step == self.trainer.step:
+            self._best.write_file(self._agent)
+        self._write_result("running")
+        self._callbacks.call("on_checkpoint", self._hook_view(), path)
+
+    def _save_interim(self) -> None:
+        """Write a checkpoint by the clock. No hook hears of it, or results would follow timing."""
+        with self._clock.saving(self.trainer.step):
+            self._check_before_saving()
+            self._write_checkpoint(hooks_due=False, interim=True)
+        self._write_result("running")
+
+    def _check_before_saving(self) -> None:
+        self._watch.weights.settle()  # a callback may have rebound some
+        check_weights(self.trainer.policy, self.trainer.step)
+        self.trainer.parts.engine.verify()
+
+    def _write_checkpoint(self, *, hooks_due: bool, interim: bool = False) -> Path:
         trainer, state = self.trainer, self._state_dict()
         state["hooks_due"] = hooks_due
         state["progress"]["metrics_bytes"] = size = self._metrics.sync()
-        path = self.checkpoints.save(trainer.step, state, trainer.keep_checkpoints)
+        path = self.checkpoints.save(trainer.step, state, trainer.keep_checkpoints, interim=interim)
         self.progress.metrics_bytes = size
         return path
 
     def _agent(self) -> dict[str, Any]:
+        """Return what `runner.load` needs of a checkpoint."""
         policy, tester = self.trainer.policy, self._tester
         seen = tester.observations if tester else self.trainer.observations()
         return {
@@ -268,10 +281,11 @@ class Loop:
             "observation_space": describe(policy.observation_space),
             "action_space": describe(policy.action_space),
             "observations": seen[:: 1 + seen.nbytes // _OBSERVATION_BYTES],
-            "state": self.surroundings.policy.state_dict(),
+            "state": self.user_state.policy.state_dict(),
         }
 
-    def _report(self, status: Status, error: str | None = None) -> None:
+    def _write_result(self, status: Status, error: str | None = None) -> None:
+        """Write result.json, and tell the trackers."""
         trainer, progress = self.trainer, self.progress
         counts = {n: getattr(trainer, n) for n in ("env_steps", "gradient_steps", "episodes")}
         outcome = {"status": status, "engine": trainer.parts.engine.mode, "error": error}
@@ -288,8 +302,8 @@ class Loop:
             "logged": self._run._logged,
             "progress": asdict(self.progress),
             "global_streams": GlobalStreams.state_dict(),
-            "arithmetic": self.arithmetic,
-            "surroundings": self.surroundings.state_dict(),
+            "arithmetic": self.numerics,  # these two keys are part of the stored format
+            "surroundings": self.user_state.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any], inexact_reasons: Sequence[str] = ()) -> None:
@@ -298,17 +312,18 @@ class Loop:
         self._callbacks.load_state_dict(state["callbacks"])
         self._run._logged = state["logged"]
         self.progress = Progress(**state["progress"])
-        reasons = self.surroundings.load_state_dict(state, ended_early=self.progress.ended_early)
+        reasons = self.user_state.load_state_dict(state, ended_early=self.progress.ended_early)
         GlobalStreams.load_state_dict(state["global_streams"])  # last: restoring an env may draw
-        self._resumed = [*inexact_reasons, *reasons, *self.trainer.doubts], state["arithmetic"]
+        reasons = [*inexact_reasons, *reasons, *self.trainer.inexact_reasons]
+        self._resumed = reasons, state["arithmetic"]
         is_done = self._is_over() and self.folder.report()["status"] == "finished"
-        self._hooks_due = state.get("hooks_due", False) and not is_done
+        self._repeat_on_checkpoint = state.get("hooks_due", False) and not is_done
 
-    def _judge_resume(self) -> None:
-        """Mend what can be mended, and say in which ways the run is not the one that was saved."""
+    def _check_resume(self) -> None:
+        """After a resume, record why it is inexact, if it is, and repair the best agent's file."""
         if self._resumed is None:
             return
-        (reasons, before), now = self._resumed, self.arithmetic
+        (reasons, before), now = self._resumed, self.numerics
         reasons += [
             f"the {name} was {old}, and is now {now[name]}"
             for name, old in before.items()
@@ -320,21 +335,14 @@ class Loop:
                 "closed as truncated (an env with state_dict and load_state_dict can be)"
             )
         if self._is_over() and self.progress.tested_step == self.trainer.step:
-            reasons.clear()  # nothing is left to go otherwise
+            reasons.clear()  # no training remains, so nothing can differ
         if self._metrics.was_cut:
             reasons.append("metrics.jsonl was cut off, so the curves have a gap")
             self.progress.metrics_bytes = self._metrics.sync()
-        self.progress.doubt(itertools.chain(*ranks.gather(reasons)))
-        mend_best(self.checkpoints, self.progress, self.trainer.step)
+        self.progress.mark_inexact(itertools.chain(*ranks.gather(reasons)))
+        self._best.repair_file(self.trainer.step)
 
 
-def _next(step: int, period: int) -> int:
-    """The first multiple of `period` after `step`."""
+def _next_after(step: int, period: int) -> int:
+    """Return the first multiple of `period` after `step`."""
     return (step // period + 1) * period
-
-
-def _diverged(symptom: str, step: int) -> str:
-    return (
-        f"Training diverged: {symptom} at step {step:,}. The last checkpoint is intact. "
-        "Try a lower policy.lr, or policy.max_grad_norm=1."
-    )

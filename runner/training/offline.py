@@ -7,13 +7,13 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
-from runner.data import Dataset, Sample
-from runner.errors import UsageError
-from runner.settings import Count, NonNegative
-from runner.spaces import Array
-from runner.spaces.masks import MASK, has_mask
+from runner.core.errors import UsageError
+from runner.core.settings import Count, NonNegative
+from runner.core.spaces import Array
+from runner.core.spaces.masks import MASK, has_mask
+from runner.datasets.dataset import Dataset
 from runner.training.held_out import HeldOut, choose_held_out
-from runner.training.replay import Replay, scale_actions
+from runner.training.replay_learner import ReplayLearner
 from runner.training.trainer import Parts, Trainer
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,11 @@ _SOME_ROWS = 32
 
 
 class OfflineTrainer(Trainer):
+    """Learns from a fixed dataset. Its budget counts gradient steps."""
+
     kind = "offline"
     unit = "gradient steps"
+    learner: ReplayLearner
 
     def __init__(
         self,
@@ -41,11 +44,11 @@ class OfflineTrainer(Trainer):
         self._fingerprint = dataset.fingerprint  # before any row is changed
         held = _set_apart(dataset, held_out)
         self._prepare(dataset, held)
-        self._training_rows = np.flatnonzero(~held)
-        self._replay = Replay(self, dataset, batch_size, self._draw)
-        self._held_out = None
+        self.learner = ReplayLearner(self.policy, parts.engine, parts.seed, dataset, batch_size)
+        self.learner.sampler.hold_out(held)
+        self.batch_rows, self._held_out = batch_size, None
         if held.any():
-            self._held_out = HeldOut(dataset, np.flatnonzero(held), batch_size, parts.engine.device)
+            self._held_out = HeldOut(self.learner, np.flatnonzero(held), batch_size)
         elif held_out:
             log.info(
                 "The dataset is too small to hold any of it out, so there is no held-out loss."
@@ -56,38 +59,32 @@ class OfflineTrainer(Trainer):
         masked = has_mask(policy.observation_space)
         for start in range(0, len(dataset), step):
             rows, trained = dataset.rows[start : start + step], ~held[start : start + step]
-            scale_actions(rows, policy)
+            policy.action_map.scale_in_place(rows["action"])
             if masked and isinstance(policy.action_space, spaces.Discrete):
                 _check_allowed(rows, start, dataset.name)
             if policy.normalizer is not None and trained.any():
                 policy.normalizer.add(rows["obs"][trained])
 
-    def _draw(self, sample: Sample, rng: np.random.Generator) -> None:
-        # Scaled floats take half the time of rng.integers.
-        places = rng.random(len(sample.indices)) * len(self._training_rows)
-        sample.indices[:] = self._training_rows[places.astype(np.int64)]
-
     @property
     def step(self) -> int:
-        return self.gradient_steps
+        return self.learner.gradient_steps
 
     def advance(self) -> None:
         self.follow_schedules()
-        self._replay.step()
+        self.learner.learn(1)
 
     def planned_calls(self) -> tuple[int, int]:
         return 0, self.total_steps
 
     def observations(self) -> Array:
-        assert self.parts.buffer is not None
-        rows = self._training_rows
-        return self.parts.buffer.get(rows[:: 1 + len(rows) // _SOME_ROWS])["obs"]
+        rows = self.learner.sampler.indices()
+        return self.learner.sampler.buffer.get(rows[:: 1 + len(rows) // _SOME_ROWS])["obs"]
 
     def drain_metrics(self) -> dict[str, float]:
         metrics = super().drain_metrics()
         epoch_ends = self.step % self.step_per_epoch == 0 or self.step >= self.total_steps
         if self._held_out is not None and epoch_ends:
-            metrics |= self._held_out.losses(self.policy)
+            metrics |= self._held_out.losses()
         return metrics
 
     def state_dict(self) -> dict[str, Any]:
@@ -96,11 +93,13 @@ class OfflineTrainer(Trainer):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         if state["dataset"] != self._fingerprint:
-            self.doubts.append(f"the dataset has changed: {self._name} has other rows than before")
+            self.inexact_reasons.append(
+                f"the dataset has changed: {self._name} has other rows than before"
+            )
 
 
 def _set_apart(dataset: Dataset, share: float) -> Array:
-    """Flags the held-out rows, and ends any episode that runs into them, for n-step returns."""
+    """Flag the held-out rows, and end any episode that runs into them, for n-step returns."""
     rows, held = dataset.rows, choose_held_out(dataset.ends(), share)
     borders = np.flatnonzero(np.diff(held))
     rows["truncated"][borders] |= ~rows["terminated"][borders]
@@ -108,7 +107,7 @@ def _set_apart(dataset: Dataset, share: float) -> Array:
 
 
 def _check_allowed(rows: Array, first_row: int, name: str) -> None:
-    """The likelihood of a forbidden action is 0, so no loss on it would mean anything."""
+    """Refuse data that takes a masked action: its likelihood is 0, so no loss means anything."""
     forbidden = np.flatnonzero(rows["obs"][MASK][np.arange(len(rows)), rows["action"]] == 0)
     if len(forbidden):
         raise UsageError(

@@ -5,18 +5,22 @@ from typing import Any
 
 import torch
 
-from runner.collect.actors import Handover, PolicyActor
+from runner.collect.actors import PolicyActor, WarmUpActor
 from runner.collect.steps import Step
+from runner.core.settings import Count, CountOrZero, NonNegative
 from runner.policies.random import Random
-from runner.settings import Count, CountOrZero, NonNegative
+from runner.replay.prioritized import PrioritizedBuffer
 from runner.training.online import OnlineTrainer
-from runner.training.replay import Replay
+from runner.training.replay_learner import ReplayLearner
 from runner.training.trainer import Parts
 
 
 class OffPolicyTrainer(OnlineTrainer):
+    """Collects into a replay buffer, and learns from it at a fixed ratio to the env steps."""
+
     kind = "offpolicy"
-    works_ahead = True
+    works_ahead = True  # an env's step may be in flight during an update
+    learner: ReplayLearner
 
     def __init__(
         self,
@@ -33,7 +37,11 @@ class OffPolicyTrainer(OnlineTrainer):
         # In floats, 0.29 * 100 is just under 29.
         ratio = Fraction(update_per_step).limit_denominator(10**9)
         self._updates, self._per_steps = ratio.as_integer_ratio()
-        self._replay = Replay(self, self._buffer, batch_size)
+        self._buffer.declare(self.actor.blank_extras)
+        self.learner = ReplayLearner(
+            self.policy, parts.engine, parts.seed, parts.buffer, batch_size
+        )
+        self.batch_rows = batch_size
         with torch.device(parts.engine.device):
             random = Random(self.envs.observation_space, self.envs.action_space)
         self._random = PolicyActor(random, self.envs.num_envs, parts.engine, self.exploration)
@@ -53,13 +61,16 @@ class OffPolicyTrainer(OnlineTrainer):
 
     def advance(self) -> None:
         self.follow_schedules()
-        left = (self._warmup_steps - self.env_steps) // self.ranks
-        if left > 0:
-            left -= self.collector.under_way
-        self.collector.actor = Handover(self._random, left, self.actor) if left > 0 else self.actor
+        warm_up = (self._warmup_steps - self.env_steps) // self.ranks  # steps that are left of it
+        if warm_up > 0:
+            warm_up -= self.collector.under_way
+        self.collector.actor = (
+            WarmUpActor(self._random, warm_up, self.actor) if warm_up > 0 else self.actor
+        )
         self.collect()
-        for _ in range(self._updates_due(self.env_steps) - self.gradient_steps):
-            self._replay.step()
+        if isinstance(self._buffer, PrioritizedBuffer) and not self._buffer.beta_schedule.constant:
+            self._buffer.beta = self._buffer.beta_schedule(self.step, self.total_steps)
+        self.learner.learn(self._updates_due(self.env_steps) - self.learner.gradient_steps)
 
     def planned_calls(self) -> tuple[int, int]:
         acts = self.total_steps // min(self.envs.num_envs, self.step_per_collect)

@@ -8,20 +8,21 @@ import numpy as np
 from runner.collect.actors import PolicyActor
 from runner.collect.collector import Collector
 from runner.collect.steps import Summary, extra_metrics
-from runner.engine import ranks
+from runner.core import ranks
+from runner.core.noise import Noise
+from runner.core.settings import Count
+from runner.core.spaces import Array
+from runner.core.spaces.masks import MASK, choice_count, has_mask
+from runner.core.streams import Stream, spawn_seed
 from runner.envs.episode import Episode
-from runner.noise import Noise
-from runner.settings import Count
-from runner.spaces import Array
-from runner.spaces.masks import MASK, choice_count, has_mask
-from runner.streams import Stream, spawn_seed
+from runner.training.curriculum import TrainingEnvs
 from runner.training.trainer import Parts, Trainer
 
 log = logging.getLogger(__name__)
 
 
 class OnlineTrainer(Trainer):
-    """Its counts are totals over the ranks, which take equal shares."""
+    """The base of trainers that collect. Its counts are totals over the ranks, in equal shares."""
 
     works_ahead = False  # whether a step may be begun before an update, and stored after it
 
@@ -42,11 +43,18 @@ class OnlineTrainer(Trainer):
         self.exploration = Noise(spawn_seed(parts.seed, Stream.EXPLORATION), parts.engine.device)
         self.actor = PolicyActor(self.policy, self.envs.num_envs, parts.engine, self.exploration)
         self.collector = Collector(self.envs, self.actor, on_step=parts.callbacks.on_step())
+        self.training_envs = TrainingEnvs(self.envs, self.collector._settle, parts.curriculum)
+        self._planned: dict[str, float] = {}  # the curriculum's values in the last collect
         self._unlogged: list[Episode] = []
         discrete = choice_count(self.envs.action_space) > 0
         self._may_miss_masks = discrete and not has_mask(self.envs.observation_space)
 
     def collect(self) -> None:
+        """Take one collect's steps or episodes, and count them."""
+        if self.parts.curriculum:
+            schedules = self.parts.curriculum.items()
+            self._planned = {name: each(self.step, self.total_steps) for name, each in schedules}
+            self.envs.plan_resets(self._planned)
         if self.episode_per_collect:
             summary = self.collector.collect(episodes=self.episode_per_collect)
         else:
@@ -67,6 +75,12 @@ class OnlineTrainer(Trainer):
     def drain_metrics(self) -> dict[str, float]:
         self.collector.bounds.look()
         metrics = super().drain_metrics()
+        metrics |= {f"curriculum/{name}": value for name, value in self._planned.items()}
+        if saturation := self.actor.saturation:
+            at_bounds, total = map(sum, zip(*ranks.gather(saturation.counts()), strict=True))
+            saturation.start_from(0, 0)
+            if total:
+                metrics["diagnostics/actions_at_bounds"] = at_bounds / total
         episodes = [episode for part in ranks.gather(self._unlogged) for episode in part]
         self.episodes += len(episodes) - len(self._unlogged)
         self._unlogged = []
@@ -85,6 +99,7 @@ class OnlineTrainer(Trainer):
             "exploration": self.exploration.state_dict(),
             "actor": self.actor.state_dict(),
             "collector": self.collector.state_dict(),
+            "planned": self._planned,
             "unlogged": [tuple(episode) for episode in self._unlogged],
         }
 
@@ -93,7 +108,10 @@ class OnlineTrainer(Trainer):
         self.exploration.load_state_dict(state["exploration"])
         self.actor.load_state_dict(state["actor"])
         self.lost_envs = self.collector.load_state_dict(state["collector"])
-        self.doubts += self.envs.inexact_reasons
+        self.inexact_reasons += self.envs.inexact_reasons
         if not self.envs.repeatable:
-            self.doubts.append("this collector takes the envs' steps in whatever order they come")
+            self.inexact_reasons.append(
+                "this collector takes the envs' steps in whatever order they come"
+            )
+        self._planned = state.get("planned", {})
         self._unlogged = [Episode(*episode) for episode in state["unlogged"]]

@@ -1,19 +1,26 @@
 """Collect a rollout, learn from it, and drop it."""
 
+import logging
 import math
 from typing import Any
 
-from runner.data.memory import check_fits
-from runner.data.trajectories import Trajectories
-from runner.engine import ranks
+from runner.core import ranks
+from runner.core.memory import check_fits
+from runner.core.settings import Count
+from runner.policies.base import Policy
 from runner.policies.on_policy import OnPolicy
-from runner.settings import Count
+from runner.replay.trajectories import Trajectories
+from runner.training.learner import Learner
 from runner.training.online import OnlineTrainer
-from runner.training.rollout import GraphRollout
+from runner.training.rollout_learner import RolloutLearner
 from runner.training.trainer import Parts
+
+log = logging.getLogger(__name__)
 
 
 class OnPolicyTrainer(OnlineTrainer):
+    """Collects a rollout, learns from it, and drops it."""
+
     kind = "onpolicy"
 
     def __init__(
@@ -21,7 +28,9 @@ class OnPolicyTrainer(OnlineTrainer):
     ) -> None:
         super().__init__(parts, **settings)
         usual = None if self.episode_per_collect else self.step_per_collect // ranks.size()
-        rows = self.envs.rows.dtype
+        if type(self.policy).make_sampler is not Policy.make_sampler:
+            log.warning("The on-policy trainer ignores make_sampler, and draws minibatches.")
+        rows = self.collector.row_type
         if usual:
             what = f"A rollout of {usual:,} steps"
             check_fits(3 * usual * rows.itemsize, what, "Lower trainer.step_per_collect.")
@@ -29,17 +38,20 @@ class OnPolicyTrainer(OnlineTrainer):
         self.collector.buffer = self._store
         self._passes = repeat_per_collect
         self.batch_rows = min(batch_size or self.step_per_collect, self.step_per_collect)
-        self._rollout = None
-        if isinstance(self.policy, OnPolicy):
-            self._rollout = GraphRollout(self, self.policy, rows, usual, batch_size, self._passes)
+        if isinstance(policy := self.policy, OnPolicy):
+            self.learner = RolloutLearner(
+                policy, parts.engine, parts.seed, rows, usual, batch_size, self._passes
+            )
+        else:  # such as the random policy
+            self.learner = Learner(policy, parts.engine, parts.seed)
 
     def advance(self) -> None:
         self.follow_schedules()
         self.collect()
         rows = self._store.by_env()
         self._store.clear()
-        if self._rollout is not None:
-            self._rollout.learn_from(rows)
+        if isinstance(self.learner, RolloutLearner):
+            self.learner.learn(rows)
         # Only now, so that the rollout is learned from as the policy saw it when it acted.
         if self.policy.normalizer is not None:
             self.policy.normalizer.add(rows["obs"])

@@ -6,10 +6,10 @@ from typing import Any
 from torch import nn
 
 from runner.attributes import Attributes
+from runner.core.ownership import users_classes
+from runner.core.spaces import children
 from runner.nets.optimizers import Optimizer
 from runner.nets.rate import Rate
-from runner.ownership import users_classes
-from runner.spaces import children
 
 _SPACES = ("observation_space", "action_space")
 
@@ -36,7 +36,9 @@ def spaces_of(policy: nn.Module) -> dict[str, Any]:
 
 
 class PolicyState:
-    def __init__(self, policy: nn.Module) -> None:
+    """Saves and restores what a policy holds beside its `state_dict`."""
+
+    def __init__(self, policy: nn.Module, saved_elsewhere: dict[str, Any] | None = None) -> None:
         self._policy = policy
         modules = dict(policy.named_modules(prefix="policy"))
         self._rates = {
@@ -46,7 +48,8 @@ class PolicyState:
         }
         # A user's module may have drawn constants, which a policy built for loading would not have.
         own = [name for name, module in modules.items() if any(users_classes(module))]
-        self._attributes = Attributes(modules, parts_of(policy), with_constants=own)
+        known = parts_of(policy) | (saved_elsewhere or {})
+        self._attributes = Attributes(modules, known, with_constants=own)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -4,7 +4,7 @@ import logging
 import math
 from typing import Any
 
-from runner.nets.homes import Homes
+from runner.nets.weight_guard import WeightGuard
 from runner.training.callbacks import Run
 from runner.training.trainer import Trainer
 
@@ -12,24 +12,28 @@ log = logging.getLogger(__name__)
 
 
 class PolicyWatch:
-    """Callbacks that never ask for `run.policy` cannot change it, and so cost nothing here."""
+    """Checks the policy after each hook, once a callback has asked for it.
+
+    Callbacks that never ask for `run.policy` cannot change it, and so cost nothing here.
+    """
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._engine = trainer, trainer.parts.engine
-        self.homes = Homes(trainer.policy)
+        self.weights = WeightGuard(trainer.policy)
         self._is_handed_out = False
         self._warned: set[str] = set()
 
     def hand_out(self) -> None:
+        """Note that a callback has asked for the policy, and start to check it."""
         if not self._is_handed_out:
             self._is_handed_out = True
-            self.homes.count_views()
-            self._trainer.updates.calls_train = True  # a callback may add modules
+            self.weights.count_views()
+            self._trainer.learner.calls_train = True  # a callback may add modules
             self._trainer.parts.callbacks.after_hooks = self._after_hooks
 
     def _after_hooks(self) -> None:
         if not self._engine.is_current():
-            self.homes.settle()
+            self.weights.settle()
             self._engine.notice_changes()
         if self._engine.device.type == "cpu":  # elsewhere, reading a value would stall the GPU
             self._warn_of_lost_rates()

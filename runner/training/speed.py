@@ -9,11 +9,11 @@ import gymnasium
 import numpy as np
 import torch
 
-from runner.cores import core_ids
-from runner.engine import ranks
-from runner.engine.cache import toolchain
+from runner.core import ranks
+from runner.core.cores import core_ids
+from runner.core.errors import UsageError
+from runner.engine.cpu.cache import toolchain
 from runner.engine.graphs import COMPILE_ERRORS, Engine
-from runner.errors import UsageError
 from runner.training.gpu import convolves, work_of
 from runner.training.trainer import Trainer
 
@@ -28,7 +28,10 @@ _EAGER = "Running eagerly, which is slower: %s."
 
 
 def choose_threads(trainer: Trainer) -> int:
-    """On small networks, threads spend more time waiting for each other than they save."""
+    """Return how many threads torch should use for this policy.
+
+    On small networks, threads spend more time waiting for each other than they save.
+    """
     if trainer.parts.engine.device.type != "cpu":
         return 1
     work = work_of(trainer.policy, trainer.batch_rows)
@@ -37,7 +40,10 @@ def choose_threads(trainer: Trainer) -> int:
 
 
 def start_engine(trainer: Trainer, mode: Mode, on_fallback: Callable[[], None]) -> None:
-    """Under `auto`, a graph may yet fail on its first real batch. `on_fallback` is then called."""
+    """Compile the trainer's graphs, if the mode asks for it or the run is long enough to gain.
+
+    Under `auto`, a graph may yet fail on its first real batch. `on_fallback` is then called.
+    """
 
     def fall_back(reason: str) -> None:
         log.warning(_EAGER, reason)
@@ -59,8 +65,8 @@ def start_engine(trainer: Trainer, mode: Mode, on_fallback: Callable[[], None]) 
         engine.on_fallback = fall_back
 
 
-def arithmetic(engine: Engine) -> dict[str, str]:
-    """All that decides how numbers are rounded. A resume is exact only if none has changed."""
+def numerics(engine: Engine) -> dict[str, str]:
+    """Return all that decides how numbers are rounded. A resume is exact only if none changes."""
     on_gpu = engine.device.type == "cuda"
     cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     return {

@@ -10,12 +10,12 @@ import numpy as np
 from runner.collect.actors import PolicyActor
 from runner.collect.collector import Collector
 from runner.collect.steps import Step, Summary, extra_metrics
+from runner.core.errors import TrainingError
+from runner.core.noise import GlobalStreams
+from runner.core.streams import Stream, spawn_seed
 from runner.engine.graphs import Engine
-from runner.envs.pool import Pool
-from runner.errors import TrainingError
-from runner.noise import GlobalStreams
+from runner.envs.pools.base import Pool
 from runner.policies.base import Policy
-from runner.streams import Stream, spawn_seed
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,10 @@ _FIRST_NOTICE, _LATER_NOTICES = 10.0, 30.0  # seconds
 
 
 class Tester:
-    """Every test with one seed starts from the same states, so that checkpoints compare fairly."""
+    """Plays test episodes with a policy.
+
+    Every test with one seed starts from the same states, so that checkpoints compare fairly.
+    """
 
     def __init__(
         self,
@@ -46,7 +49,7 @@ class Tester:
         self.observations = envs.rows["obs"][:0].copy()  # spread over the last test
 
     def test(self, episodes: int, seed: int, poll: Callable[[], None] = lambda: None) -> Summary:
-        """`poll` is called at each step, and may raise to abandon the test."""
+        """Play exactly this many episodes. `poll` is called at each step, and may raise to stop."""
         summary = self._run(episodes, seed, poll)
         ran_out = len(summary.episodes) < episodes
         if ran_out and self.envs.num_envs > 1 and not (self.envs.sharded or self._alone):
@@ -128,6 +131,7 @@ class Tester:
 
 
 def metrics_of(test: Summary) -> dict[str, float]:
+    """Return a test's metrics, by the names under which they are logged."""
     values = {
         "test/return": test.return_mean,
         "test/return_std": test.return_std,

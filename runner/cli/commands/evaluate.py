@@ -1,21 +1,29 @@
-"""Score a run's best agent on new episodes."""
+"""Score the best agent of a run, or of each run in a sweep, on new episodes."""
 
+import argparse
 import json
-from typing import TYPE_CHECKING
 
-from runner.cli import arguments, terminal
-from runner.cli.terminal import number
-from runner.config.saved import SavedRun
-
-if TYPE_CHECKING:
-    from runner.collect.steps import Summary
+from runner.cli import arguments
+from runner.core.errors import UsageError
+from runner.launch.saved import SavedRun
+from runner.terminal import console
+from runner.terminal.console import number
 
 
 def main(words: list[str]) -> int:
+    """Run `evaluate`, and return its exit status."""
     parser = arguments.Parser("evaluate", __doc__)
-    parser.add_run()
     parser.add_argument(
-        "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="such as +env.kwargs.g=12"
+        "run",
+        metavar="RUN_OR_SWEEP",
+        help="a run's or a sweep's folder or MLflow id, or a checkpoint",
+    )
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        default=[],
+        metavar="KEY=VALUE",
+        help="on top of the test envs' settings, such as +test_env.kwargs.split=test",
     )
     parser.add_argument(
         "--episodes", type=arguments.count, default=100, metavar="N", help="100 by default"
@@ -30,9 +38,21 @@ def main(words: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print every return and length")
     options = parser.parse_intermixed_args(words)
     run = SavedRun.find(options.run)
-    terminal.show_log(terminal.err)  # the output is the result alone
+    console.show_log(console.err)  # the output is the result alone
+    if not run.folder.is_sweep():
+        return _one_run(run, options)
+    if options.video:
+        raise UsageError(f"--video films one run. Name one of those in {options.run}.")
 
-    from runner.analysis import evaluation, video
+    from runner.cli.sweep_scores import evaluate_sweep
+
+    asked = options.overrides, options.episodes, options.seed
+    return evaluate_sweep(run.folder.path, *asked, as_json=options.json)
+
+
+def _one_run(run: SavedRun, options: argparse.Namespace) -> int:
+    from runner.deploy import evaluation, video
+    from runner.terminal import scores
 
     config = evaluation.with_env_settings(run, options.overrides)
     if options.video:  # first, since MuJoCo picks its renderer when it is imported
@@ -40,37 +60,13 @@ def main(words: list[str]) -> int:
         content = f"an episode with a return of {number(score)}"
         if score is None:
             content = f"the first {video.MOST_FRAMES:,} frames of an episode"
-        terminal.err.print(f"Wrote {options.video}: {content}.")
-    summary = evaluation.evaluate(run, config, options.episodes, options.seed)
-    (_print_json if options.json else _print_sentences)(summary)
-    return 0
-
-
-def _print_json(summary: "Summary") -> None:
-    from runner.analysis import statistics
-
-    mean, low, high = statistics.mean(summary.returns)
-    content = {
-        "returns": summary.returns,
-        "lengths": summary.lengths,
-        "mean": mean,
-        "interval": None if low is None else [low, high],
-        "success_rate": summary.success_rate,
-    }
-    print(json.dumps(content))
-
-
-def _print_sentences(summary: "Summary") -> None:
-    from runner.analysis import statistics
-
-    say, episodes = terminal.out.print, len(summary.episodes)
-    mean, low, high = map(number, statistics.mean(summary.returns))
-    length = number(summary.length_mean)
-    if episodes == 1:
-        say(f"Return {mean} in one episode, of {summary.steps:,} steps.")
+        console.err.print(f"Wrote {options.video}: {content}.")
+    scored = evaluation.score(run, config, options.episodes, options.seed)
+    console.err.print(f"The agent of step {scored.step:,}, on {scores.env_of(scored)}.")
+    if options.json:
+        print(json.dumps(scores.as_json(scored), default=str))
     else:
-        say(f"Mean return {mean} (95% interval {low} to {high}) over {episodes:,} episodes.")
-        say(f"Deviation {number(summary.return_std)}. Mean length {length} steps.")
-    if summary.success_rate is not None:
-        rate = statistics.proportion(round(summary.success_rate * episodes), episodes)
-        say(f"Success rate {rate.value:.1%} (95% interval {rate.low:.1%} to {rate.high:.1%}).")
+        scores.tell(scored)
+    if file := scores.keep(scored, run.folder):
+        console.err.print(f"Kept in {console.short(file)}")
+    return 0

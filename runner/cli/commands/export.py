@@ -1,10 +1,12 @@
 """Write a run's best agent as one file that runs without the runner."""
 
-from runner.cli import arguments, terminal
-from runner.config.saved import SavedRun
+from runner.cli import arguments
+from runner.launch.saved import SavedRun
+from runner.terminal import console
 
 
 def main(words: list[str]) -> int:
+    """Run `export`, and return its exit status."""
     parser = arguments.Parser("export", __doc__)
     parser.add_run()
     parser.add_argument(
@@ -17,9 +19,9 @@ def main(words: list[str]) -> int:
     options = parser.parse_args(words)
     run = SavedRun.find(options.run)
 
-    from runner.analysis.export import export
+    from runner.deploy.export import export
 
-    exported, say = export(run, options.output), terminal.out.print
+    exported, say = export(run, options.output), console.out.print
     count = len(exported.outputs["action"])
     say(
         f"Wrote {options.output}. On {count} observations, its actions differ from "

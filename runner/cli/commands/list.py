@@ -5,21 +5,23 @@ from pathlib import Path
 
 from rich.table import Table
 
-from runner.cli import arguments, terminal
+from runner.cli import arguments
 from runner.config import sources
+from runner.terminal import console
 
 
 def main(words: list[str]) -> int:
+    """Run `list`, and return its exit status."""
     arguments.Parser("list", __doc__).parse_args(words)
     sources.make_importable(Path.cwd())
-    terminal.out.print(_policies(), soft_wrap=False)
+    console.out.print(_policies(), soft_wrap=False)
     for group in ("wrapper", "experiment"):
         if names := sources.options(group):
-            terminal.out.print(f"\n{group}=", style="bold")
-            terminal.out.print(", ".join(names), soft_wrap=False)
-    terminal.out.print()
-    terminal.out.print(_presets(), soft_wrap=False)
-    terminal.out.print(f"\nFor a policy's keys:  {terminal.command('policy=ppo', '--cfg', 'job')}")
+            console.out.print(f"\n{group}=", style="bold")
+            console.out.print(", ".join(names), soft_wrap=False)
+    console.out.print()
+    console.out.print(_presets(), soft_wrap=False)
+    console.out.print(f"\nFor a policy's keys:  {console.command('policy=ppo', '--cfg', 'job')}")
     return 0
 
 
@@ -27,7 +29,7 @@ def _policies() -> Table:
     from runner.config.catalogue import catalogue
     from runner.policies.base import ALL_ACTIONS
 
-    table = terminal.table(["policy=", "trainer", "observations", "actions"])
+    table = console.table(["policy=", "trainer", "observations", "actions"])
     entries = sorted(catalogue().items(), key=lambda item: item[1].trainer, reverse=True)
     for name, (policy, trainer) in entries:
         actions = ", ".join(
@@ -42,7 +44,7 @@ def _presets() -> Table:
     for preset in sources.options("preset"):
         policy, _, env = preset.partition("/")
         policies[env or "(by preset=NAME)"].append(policy)
-    table = terminal.table(["presets for", "policy="])
+    table = console.table(["presets for", "policy="])
     for env, names in sorted(policies.items()):
         table.add_row(env, ", ".join(names))
     return table

@@ -3,8 +3,9 @@
 import argparse
 import math
 
-from runner.cli import arguments, terminal
-from runner.config.saved import SavedRun
+from runner.cli import arguments
+from runner.launch.saved import SavedRun
+from runner.terminal import console
 
 
 def _noise(text: str) -> float:
@@ -17,6 +18,7 @@ def _noise(text: str) -> float:
 
 
 def main(words: list[str]) -> int:
+    """Run `record`, and return its exit status."""
     parser = arguments.Parser("record", __doc__)
     parser.add_run()
     parser.add_argument("--steps", type=arguments.count, required=True, metavar="N")
@@ -35,8 +37,8 @@ def main(words: list[str]) -> int:
     options = parser.parse_args(words)
     run = SavedRun.find(options.run)
 
-    from runner.analysis.recording import record, spec_of
-    from runner.data import minari_format
+    from runner.datasets import minari_format
+    from runner.deploy.recording import record, spec_of
 
     path = options.output or minari_format.check_new(options.minari)
     data, summary = record(run, options.steps, options.seed, options.noise)
@@ -44,11 +46,11 @@ def main(words: list[str]) -> int:
         data.save(path)
     else:
         minari_format.write(data, options.minari, spec_of(data), run.config()["policy"]["_target_"])
-    count, mean = len(summary.episodes), terminal.number(summary.return_mean)
+    count, mean = len(summary.episodes), console.number(summary.return_mean)
     ended = (
         f"{count:,} whole episodes, with a mean return of {mean}" if count else "no episode ended"
     )
-    terminal.out.print(f"Wrote {summary.steps:,} steps to {path}: {ended}.")
-    train = terminal.command("policy=bc", f"dataset={options.output or options.minari}")
-    terminal.out.print(f"Train on it:  {train}")
+    console.out.print(f"Wrote {summary.steps:,} steps to {path}: {ended}.")
+    train = console.command("policy=bc", f"dataset={options.output or options.minari}")
+    console.out.print(f"Train on it:  {train}")
     return 0

@@ -1,25 +1,27 @@
 """Send a run's trackers whatever they still lack. For a sweep, that covers all of its runs."""
 
-from runner.cli import arguments, terminal
-from runner.config.saved import SavedRun
+from runner.cli import arguments
+from runner.launch.saved import SavedRun
+from runner.terminal import console
 from runner.tracking.sync import Synchroniser
 
 
 def main(words: list[str]) -> int:
+    """Run `sync`, and return its exit status."""
     parser = arguments.Parser("sync", __doc__)
     parser.add_run()
     root = SavedRun.find(parser.parse_args(words).run).folder
     failed = False
     # The deepest first, so that a sweep's own run is closed last.
     for file in sorted(root.path.rglob(root.about_file.name), key=lambda file: -len(file.parts)):
-        run, name = Synchroniser(file.parent, []), terminal.short(file.parent)
+        run, name = Synchroniser(file.parent, []), console.short(file.parent)
         if not run.folder.about()["trackers"]:
-            terminal.out.print(f"{name} has no trackers.")
+            console.out.print(f"{name} has no trackers.")
         elif run.sync():
-            terminal.out.print(f"{name} is up to date.")
+            console.out.print(f"{name} is up to date.")
         else:
             failed = True
             for tracker, notes in run.folder.tracking().items():
                 if notes.get("error"):
-                    terminal.error(f"{name} could not reach {tracker}: {notes['error'][:300]}")
+                    console.error(f"{name} could not reach {tracker}: {notes['error'][:300]}")
     return int(failed)

@@ -1,6 +1,7 @@
 """Serve MLflow's UI for the local store, on this machine only, and open its table of runs."""
 
 import contextlib
+import logging
 import os
 import signal
 import socket
@@ -9,15 +10,20 @@ import sys
 import time
 import webbrowser
 
-from runner.cli import arguments, terminal
-from runner.errors import TrainingError, UsageError
+from runner.cli import arguments
+from runner.core.errors import TrainingError, UsageError
+from runner.terminal import console
 from runner.tracking import mlflow_store
-from runner.tracking.uris import resolve_uri, sqlite_file, without_password
+from runner.tracking.mlflow_view import returns_page
+from runner.tracking.uris import resolve_uri, sqlite_file
+
+log = logging.getLogger(__name__)
 
 _HOST = "127.0.0.1"
 
 
 def main(words: list[str]) -> int:
+    """Run `ui`, and return its exit status."""
     parser = arguments.Parser("ui", __doc__)
     parser.add_argument("--port", type=arguments.count, metavar="N", help="5000, or a free one")
     parser.add_argument("--uri", help="the store; MLFLOW_TRACKING_URI or outputs/ by default")
@@ -25,17 +31,14 @@ def main(words: list[str]) -> int:
     options = parser.parse_args(words)
     uri = resolve_uri(options.uri)
     if uri.startswith("http"):
-        terminal.out.print(
-            f"Runs are tracked on a server, which has the UI: {without_password(uri)}"
-        )
+        log.info(f"Runs are tracked on a server, which has the UI: {uri}")
         return 0
     if (file := sqlite_file(uri)) and not file.exists():
         raise UsageError(
             f"There is no store at {file}. Train first, or run this where you trained."
         )
     port = _free_port(options.port)
-    newest = mlflow_store.open_store(uri).search_experiments(order_by=["creation_time DESC"])[0]
-    address = f"http://{_HOST}:{port}{mlflow_store.runs_page(newest.experiment_id)}"
+    address = f"http://{_HOST}:{port}{returns_page(mlflow_store.open_store(uri))}"
     serve = ["server", f"--host={_HOST}", f"--port={port}", "--workers=1", "--no-serve-artifacts"]
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     settings["PYTHONWARNINGS"] = "ignore"  # about the server's own code
@@ -50,8 +53,9 @@ def main(words: list[str]) -> int:
             while server.poll() is None and not _answers(port):
                 time.sleep(0.2)
             if server.poll() is None:
-                terminal.out.print(f"The runs are at {address}")
-                terminal.out.print("A sweep's jobs are under its [+]. Ctrl-C stops the server.")
+                console.out.print(f"The runs are at {address}")
+                console.out.print('"Override saved view" keeps its columns through a reload.')
+                console.out.print("Ctrl-C stops the server.")
                 if not options.no_browser:
                     webbrowser.open(address)
             raise TrainingError(f"MLflow's server has stopped, with status {server.wait()}.")

@@ -1,6 +1,6 @@
-"""Sweeps and tuning. Configs name these classes; every start imports this file, so it is light."""
+"""What the configs of sweeps name as a `_target_`. Every start imports this, so it is light."""
 
-from runner.config.sweeps.handover import SweepWatcher
 from runner.config.sweeps.pruning import Pruner
+from runner.config.sweeps.watcher import SweepWatcher
 
 __all__ = ["Pruner", "SweepWatcher"]

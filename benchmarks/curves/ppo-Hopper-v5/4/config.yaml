@@ -1,4 +1,4 @@
-seed: 4
+seed: 9
 device: cpu
 dataset: null
 init_from: null
@@ -13,6 +13,7 @@ env:
 engine:
   mode: compiled
   threads: 1
+  dump: false
 collector:
   _target_: runner.envs.SyncPool
   num_envs: 64

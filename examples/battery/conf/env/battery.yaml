@@ -1,0 +1,4 @@
+id: battery:Battery-v0
+kwargs:
+  prices: prices.csv
+  split: train

@@ -1,3 +1,0 @@
-"""What is done with finished runs."""
-
-__all__: list[str] = []

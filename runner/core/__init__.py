@@ -1,0 +1,1 @@
+"""What every other package builds on: spaces, random streams, settings, files and processes."""

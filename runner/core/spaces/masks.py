@@ -1,0 +1,52 @@
+"""The options of a discrete action space, and the mask over them in an observation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from runner.core.spaces import Array, Space
+
+MASK = "action_mask"
+UNMASKED = "unmasked"  # the env's own observation, beside a mask that came in its info
+
+
+def has_mask(space: Space) -> bool:
+    """Return whether an observation space has an action mask."""
+    return isinstance(space, spaces.Dict) and MASK in space.spaces
+
+
+def choice_sizes(space: Space) -> list[int]:
+    """Return the number of options in each dimension of a discrete space."""
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * int(np.prod(space.shape))
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return [int(n) for n in space.nvec.flat]
+    return []
+
+
+def choice_count(space: Space) -> int:
+    """Return the length of an action mask: the options of every dimension.
+
+    0 where it is not discrete.
+    """
+    return sum(choice_sizes(space))
+
+
+def with_mask(action_space: Space, obs: Any, info: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an observation with its info's mask, flat or as Gymnasium's `sample` has it."""
+    count, given = choice_count(action_space), info.get(MASK)
+    mask = np.ones(count) if given is None else _in_a_row(given)
+    if isinstance(action_space, spaces.MultiBinary) and 2 * len(mask) == count:
+        mask = np.stack([mask != 1, mask != 0], -1).ravel()  # 0 and 1 force a bit, and 2 frees it
+    if len(mask) != count:
+        raise ValueError(f"{MASK} has {len(mask)} flags, and {action_space} needs {count}")
+    return {UNMASKED: obs, MASK: (mask != 0).astype(np.int8)}
+
+
+def _in_a_row(mask: Any) -> Array:
+    nested = isinstance(mask, tuple | list) and mask
+    return np.concatenate([_in_a_row(part) for part in mask]) if nested else np.ravel(mask)

@@ -1,0 +1,1 @@
+"""Reading fixed sets of transitions from files, and checking them against an env."""

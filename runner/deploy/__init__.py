@@ -1,0 +1,1 @@
+"""Using a saved agent: evaluating, filming, recording and exporting it."""

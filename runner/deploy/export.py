@@ -1,0 +1,203 @@
+"""A saved agent as one file that runs without the runner: ONNX, or a torch.export program."""
+
+import contextlib
+import io
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from runner.core import trees
+from runner.core.errors import TrainingError, UsageError, import_extra
+from runner.core.files import replacing
+from runner.core.spaces import Array, Space, leaves, pick
+from runner.core.spaces.masks import MASK, UNMASKED
+from runner.core.spaces.padding import ITEMS, PRESENT
+from runner.deploy import export_check
+from runner.deploy.export_check import NEXT_STATE, STATE, Arrays, largest_difference
+from runner.launch.policies import load_policy
+from runner.launch.saved import SavedRun
+from runner.policies.acting import decide
+from runner.policies.base import Policy
+
+
+@dataclass
+class Exported:
+    """The observations that the file was checked on, and its answers."""
+
+    inputs: Arrays
+    outputs: Arrays
+    error: float  # the largest difference from the agent
+    outside: list[str]  # what must still be done between the env and the file
+
+
+class _Acting(nn.Module):
+    """The module that is exported: from raw observations to the env's actions."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        # Not a submodule, so that only what acting reads is saved: no critic, and no optimizer.
+        self._policy = (policy.requires_grad_(False),)
+        self._paths = _input_paths(policy.observation_space)
+        self._dtype = torch.from_numpy(np.empty(0, policy.action_space.dtype)).dtype
+
+    def forward(self, observation: Tensor | dict[str, Tensor], state: Tensor | None = None) -> Any:
+        (policy,), obs = self._policy, observation
+        if isinstance(observation, dict):
+            obs = trees.nested({path: observation[name] for name, path in self._paths.items()}, {})
+        rows = pick(obs, next(iter(self._paths.values()))).shape[0]
+        given = torch.zeros(rows, policy.state_size) if state is None else state
+        decision = decide(policy, obs, given, None)
+        action = decision.env_action.to(self._dtype)
+        return action if state is None else (action, decision.state)
+
+
+def export(run: SavedRun, path: Path) -> Exported:
+    """Write the run's best agent as an .onnx or a .pt2 file.
+
+    The extension picks the format. No file is left unless it answers as the agent does.
+    """
+    as_onnx = path.suffix.lower() == ".onnx"
+    if as_onnx:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        for module in ("onnxscript", "onnxruntime"):
+            import_extra(module, "onnx", "Exporting ONNX")
+    policy = load_policy(run)
+    records = export_check.observations_for(policy, run.file())
+    expected = export_check.answers_of(policy, records)
+    paths = _input_paths(policy.observation_space)
+    inputs = {name: np.ascontiguousarray(pick(records, path)) for name, path in paths.items()}
+    nested = all(paths.values())
+    if NEXT_STATE in expected:
+        if STATE in inputs:
+            raise UsageError(f"The observation's {STATE} would share a name with the policy's.")
+        # The agent has met the observations one after another.
+        carried = expected[NEXT_STATE]
+        inputs[STATE] = np.concatenate([np.zeros_like(carried[:1]), carried[:-1]])
+    try:
+        with _quiet():
+            content, load = (_to_onnx if as_onnx else _to_program)(
+                _Acting(policy).eval(), _Signature(list(paths), nested, list(expected)), inputs
+            )
+            act = load(content)
+            singly = [act({name: rows[[n]] for name, rows in inputs.items()}) for n in range(3)]
+            outputs = dict(zip(expected, act(inputs), strict=True))
+    except Exception as error:  # torch and ONNX Runtime raise dozens of kinds
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise TrainingError(
+            f"{type(policy).__name__} cannot be exported: {cause}\nIts networks must take any "
+            "batch size (use x.shape[0], not len(x)), and must not branch on a tensor's value."
+        ) from error
+    difference = max(
+        max(
+            largest_difference(outputs[name], right),
+            largest_difference(np.concatenate(each), right[:3]),
+        )
+        for (name, right), each in zip(expected.items(), zip(*singly, strict=True), strict=True)
+    )
+    try:
+        with replacing(path) as partial:
+            partial.write_bytes(content)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error}") from error
+    return Exported(inputs, outputs, difference, _outside(run.config(), list(paths.values())))
+
+
+def _outside(config: dict[str, Any], paths: list[tuple[str, ...]]) -> list[str]:
+    keys, wrappers = {key for path in paths for key in path}, config["wrapper"].items()
+    steps = [f"padding each Sequence into {ITEMS} and {PRESENT}"] if ITEMS in keys else []
+    steps += [f"the wrapper {name}" for name, each in wrappers if not each.get("train_only")]
+    if UNMASKED in keys:
+        steps.append(f"giving the observation as {UNMASKED}, and the info's mask as {MASK}")
+    return steps
+
+
+def _input_paths(space: Space) -> dict[str, tuple[str, ...]]:
+    """A Dict's entries go by their keys, and a Tuple's by their places."""
+    paths = [path for path, _ in leaves(space)]
+    prefix = () if isinstance(space, spaces.Dict) else ("observation",)
+    # ONNX has one set of names for inputs and outputs.
+    names = [".".join(("observation", *p) if p == ("action",) else prefix + p) for p in paths]
+    if len(set(names)) < len(names):
+        raise UsageError(f"Two parts of the observation would share a name: {names}.")
+    return dict(zip(names, paths, strict=True))
+
+
+Loader: TypeAlias = Callable[[bytes], Callable[[Arrays], list[Array]]]
+
+
+class _Signature(NamedTuple):
+    observations: list[str]
+    nested: bool
+    outputs: list[str]
+
+    def arguments(self, inputs: dict[str, Any]) -> tuple[Any, ...]:
+        """Return the module's arguments, from values by the names of the file's inputs."""
+        parts = {name: inputs[name] for name in self.observations}
+        state = [inputs[STATE]] if NEXT_STATE in self.outputs else []
+        return parts if self.nested else parts["observation"], *state
+
+
+def _tensors(inputs: Arrays) -> dict[str, Tensor]:
+    return {name: torch.tensor(rows) for name, rows in inputs.items()}
+
+
+def _trace(module: nn.Module, signature: _Signature, inputs: Arrays) -> Any:
+    example = signature.arguments(_tensors({name: rows[:5] for name, rows in inputs.items()}))
+    shapes = signature.arguments(dict.fromkeys(inputs, {0: torch.export.Dim("batch")}))  # noqa: RUF024
+    return torch.export.export(module, example, dynamic_shapes=shapes)
+
+
+def _to_program(module: nn.Module, signature: _Signature, inputs: Arrays) -> tuple[bytes, Loader]:
+    def load(content: bytes) -> Callable[[Arrays], list[Array]]:
+        loaded = torch.export.load(io.BytesIO(content)).module()
+
+        def act(rows: Arrays) -> list[Array]:
+            answer = loaded(*signature.arguments(_tensors(rows)))
+            return list(map(np.asarray, [answer] if isinstance(answer, Tensor) else answer))
+
+        return act
+
+    file = io.BytesIO()
+    torch.export.save(_trace(module, signature, inputs), file)
+    return file.getvalue(), load
+
+
+def _to_onnx(module: nn.Module, signature: _Signature, inputs: Arrays) -> tuple[bytes, Loader]:
+    import onnxruntime
+
+    def load(content: bytes) -> Callable[[Arrays], list[Array]]:
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        return lambda rows: list(session.run(signature.outputs, rows))
+
+    traced = _trace(module, signature, inputs)
+    program: Any = torch.onnx.export(traced, output_names=signature.outputs, verbose=False)
+    graph = program.model.graph
+    # torch names its values after their operations, and a Dict's key may be `view` too.
+    for value in [*graph.initializers.values(), *(out for node in graph for out in node.outputs)]:
+        if value.name in inputs:
+            value.name = f"inner/{value.name}"
+    for value, name in zip(graph.inputs, inputs, strict=True):
+        value.name = name
+    program.rename_axes({graph.inputs[0].shape[0]: "batch"})
+    return program.model_proto.SerializeToString(), load
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters remark on their own insides. Whether the file is right, the check tells."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

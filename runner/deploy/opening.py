@@ -1,0 +1,61 @@
+"""A saved agent, together with envs that it fits."""
+
+import logging
+from typing import Any
+
+import torch
+from gymnasium.wrappers import NormalizeObservation
+
+from runner.core.errors import UsageError
+from runner.core.noise import GlobalStreams
+from runner.core.spaces import layout
+from runner.engine.graphs import Engine
+from runner.envs.pools.base import Pool
+from runner.launch.environments import envs_for_tests
+from runner.launch.policies import load_policy
+from runner.launch.saved import SavedRun
+from runner.policies.base import Policy
+
+log = logging.getLogger(__name__)
+
+
+def check_spaces(policy: Policy, envs: Pool) -> None:
+    """Refuse envs with other spaces than the agent's. Only an observation's bounds may differ."""
+    if (
+        layout(envs.observation_space) != layout(policy.observation_space)
+        or envs.action_space != policy.action_space
+    ):
+        envs.close()
+        raise UsageError(
+            f"The env's spaces are no longer those that the agent trained on. It observes "
+            f"{policy.observation_space} and acts in {policy.action_space}, and the env has "
+            f"{envs.observation_space} and {envs.action_space}."
+        )
+
+
+def open_run(
+    run: SavedRun, config: dict[str, Any], most_envs: int, seed: int
+) -> tuple[Policy, Pool, Engine]:
+    """Return the run's best policy, envs for it, and an eager engine on the CPU."""
+    policy = load_policy(run)
+    torch.set_num_threads(1)
+    GlobalStreams.seed(seed)
+    envs, _ = envs_for_tests(config, most_envs, seed)
+    torch.set_default_dtype(torch.float32)  # which the env may have changed
+    check_spaces(policy, envs)
+    _warn_of_running_statistics(config, envs)
+    return policy, envs, Engine(torch.device("cpu"))
+
+
+def _warn_of_running_statistics(config: dict[str, Any], envs: Pool) -> None:
+    """Warn if a wrapper scales observations by statistics that no agent's file has."""
+    wrappers = (each for each in config["wrapper"].values() if not each.get("train_only"))
+    # The config also tells of envs in other processes, and the layers of a wrapper inside the env.
+    named = any(str(each.get("_target_")).endswith(".NormalizeObservation") for each in wrappers)
+    layers = envs.local_layers().values()
+    if named or any(isinstance(each, NormalizeObservation) for each in layers):
+        log.warning(
+            "NormalizeObservation starts its running statistics afresh here, so the agent sees "
+            "observations on another scale than in training. Train with policy.normalize_obs=true "
+            "in its place: those statistics are saved with the agent."
+        )

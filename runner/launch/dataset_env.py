@@ -1,0 +1,66 @@
+"""Giving a job the env that its dataset names."""
+
+import dataclasses
+import logging
+import re
+from typing import Any
+
+from runner.config.compose import Job, compose
+from runner.config.overrides import key_of
+from runner.core import trees
+from runner.core.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+# A dataset is not trusted like a config, so it may name no other code to call.
+_SAFE_TARGET = re.compile(r"(gymnasium\.wrappers|runner\.envs)\.[A-Za-z]\w*")
+_ENV_ID = re.compile(r"([\w.]+:)?[\w./-]+", re.ASCII)
+
+
+def with_env_of_dataset(job: Job) -> Job:
+    """Return the job with the env that its dataset names, unless it has one of its own."""
+    config = job.config
+    if not isinstance(config.get("dataset"), str) or not isinstance(config.get("env"), dict):
+        return job
+    if config["env"].get("id"):
+        return job
+    from runner.datasets.reading import env_of
+
+    named = env_of(config["dataset"])
+    if not named:
+        if not config.get("test_env"):
+            log.info(f"{config['dataset']} names no env, so there are no tests. env= adds them.")
+        return job
+    env_id = str(named["env"]["id"])
+    wrappers = config.get("wrapper") or named["wrapper"]
+    foreign = _foreign_targets([named["env"], {} if config.get("wrapper") else wrappers])
+    if foreign or not _ENV_ID.fullmatch(env_id):
+        if config["trainer"].get("episode_per_test") == 0:
+            return job
+        raise UsageError(
+            f"{config['dataset']} comes from {env_id} with {', '.join(foreign) or 'that odd id'}, "
+            "and a dataset may not choose code to run. Give env= and wrapper= yourself, or train "
+            "without an env: trainer.episode_per_test=0."
+        )
+    # The env chooses the preset, which only composing again can apply. That would lose what
+    # Hydra's own flags, such as --config-name, did; the comparison rules those out.
+    if _composes_alike(job):
+        whole = compose([*job.overrides, f"env={env_id}"])
+        job = dataclasses.replace(job, config=whole.config, name=whole.name, preset=whole.preset)
+    env, typed = job.config["env"], set(map(key_of, job.overrides))
+    kwargs = (named["env"].get("kwargs") or {}) | (config["env"].get("kwargs") or {})
+    env = env | {k: v for k, v in named["env"].items() if k in env and f"env.{k}" not in typed}
+    found = {"env": env | {"kwargs": kwargs}, "wrapper": wrappers}
+    return dataclasses.replace(job, config=job.config | found)
+
+
+def _composes_alike(job: Job) -> bool:
+    try:
+        return compose(job.overrides).config == job.config
+    except UsageError:
+        return False
+
+
+def _foreign_targets(value: Any) -> list[str]:
+    targets = [str(each) for key, each in trees.walk(value) if key.endswith("._target_")]
+    return [target for target in targets if not _SAFE_TARGET.fullmatch(target)]

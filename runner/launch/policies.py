@@ -1,0 +1,62 @@
+"""Building a config's policy: new, or with the weights that a run has saved."""
+
+import functools
+import logging
+from typing import Any
+
+import torch
+
+from runner.config.catalogue import check_spaces
+from runner.config.schema import Config
+from runner.config.targets import construct, prepare
+from runner.core.errors import UsageError
+from runner.core.noise import GlobalStreams
+from runner.core.spaces import Space
+from runner.core.spaces.description import rebuild
+from runner.launch.saved import SavedRun
+from runner.nets.encoders import Unmasked
+from runner.policies.base import Policy
+from runner.runs.archive import DamagedError, load_tree
+from runner.training.policy_state import PolicyState
+
+log = logging.getLogger(__name__)
+
+
+def build_policy(
+    config: Config, observation_space: Space, action_space: Space, device: torch.device
+) -> Policy:
+    """Return a new policy in eval mode. Its weights are drawn from torch's global generator."""
+    make = prepare(config["policy"], "policy", supplied=2)
+    kind: Any = make.func
+    check_spaces(kind, observation_space, action_space)
+    if make.keywords.get("encoder") and config.get("env", {}).get("action_mask") == "method":
+        make.keywords["encoder"] = functools.partial(Unmasked, make.keywords["encoder"])
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)  # whatever the program that loads an agent has chosen
+    try:
+        with device:
+            policy: Policy = construct(make, "policy", observation_space, action_space)
+    finally:
+        torch.set_default_dtype(usual)
+    policy.eval()  # a module's own train() need not return anything
+    return policy
+
+
+def load_policy(run: SavedRun, which: str = "best") -> Policy:
+    """Return a run's `best` or `last` policy, on the CPU."""
+    config, file = run.with_passwords(run.config(), "policy"), run.file(which)
+    try:
+        agent = load_tree(file, only=("agent",))["agent"]
+    except DamagedError as error:
+        raise UsageError(f"{error}. {run.cure()}") from error
+    spaces = rebuild(agent["observation_space"]), rebuild(agent["action_space"])
+    with GlobalStreams.forked(0):  # the caller's generators are not for our initial weights
+        policy = build_policy(config, *spaces, torch.device("cpu"))
+    try:
+        policy.load_state_dict(agent["weights"])
+    except RuntimeError as error:
+        raise UsageError(f"{file} does not fit the policy in config.yaml: {error}") from error
+    if "state" in agent:  # so that it acts as it did in its test
+        for reason in PolicyState(policy).load_state_dict(agent["state"], ()):
+            log.warning(f"This agent may not act as it did in training: {reason}.")
+    return policy

@@ -1,0 +1,1 @@
+"""On-policy algorithms that follow the gradient of the expected advantage."""

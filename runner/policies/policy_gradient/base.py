@@ -1,0 +1,118 @@
+"""What the policy-gradient family shares: an actor, a critic, and advantages."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from runner.core.settings import Fraction, Number
+from runner.nets.diagnostics import note
+from runner.nets.distributions import Distribution, GlobalNoise
+from runner.nets.heads import ActionHead
+from runner.nets.layers import init_orthogonal
+from runner.nets.normalizers import Moments
+from runner.policies.base import Act, Noise, Obs, Space
+from runner.policies.neural import NeuralPolicy
+from runner.policies.on_policy import Minibatch, OnPolicy, Rollout
+from runner.replay.returns import gae
+
+
+class PolicyGradient(NeuralPolicy, OnPolicy):
+    """The base of on-policy algorithms with an actor, a state-value critic, and GAE."""
+
+    def __init__(
+        self,
+        *env_spaces: Space,
+        gamma: Fraction,
+        gae_lambda: Fraction,
+        shared_trunk: bool,
+        normalize_value: bool,
+        normalize_advantage: bool,
+        recompute_advantage: bool,
+        action_bound: Literal["clip", "tanh"],
+        log_std_init: Number,
+        deterministic_test: bool,
+        **settings: Any,
+    ) -> None:
+        super().__init__(*env_spaces, **settings)
+        self.gamma, self.gae_lambda = gamma, gae_lambda
+        self.normalize_advantage = normalize_advantage
+        self.recompute_advantage = recompute_advantage
+        self.deterministic_test = deterministic_test
+        self.action_map.squash = action_bound == "tanh"
+        self.returns = Moments() if normalize_value else None
+
+        self.actor = self.network(None)
+        self.critic = self.actor if shared_trunk else self.network(None)
+        self.head = ActionHead(self.action_space, log_std_init)
+        self.actor_out = nn.Linear(self.actor.size, self.head.size)
+        self.critic_out = nn.Linear(self.critic.size, 1)
+        for trunk in (self.actor, self.critic):
+            trunk.init_layers(math.sqrt(2))
+        # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
+        init_orthogonal(self.actor_out, 0.01)
+        init_orthogonal(self.critic_out, 1.0)
+
+    def pi(self, obs: Obs, features: Tensor | None = None) -> Distribution:
+        """Return the policy's distribution. `features` are the trunk's, if they are at hand."""
+        outputs = self.actor_out(self.actor(obs) if features is None else features)
+        return self.head(self.allowed(outputs, obs))
+
+    def value(self, obs: Obs, features: Tensor | None = None) -> Tensor:
+        """Return V(s) for each row. `features` are the trunk's, if they are at hand."""
+        values: Tensor = self.critic_out(self.critic(obs) if features is None else features)
+        return values.squeeze(-1)
+
+    def pi_and_value(self, obs: Obs) -> tuple[Distribution, Tensor]:
+        """Return `pi` and `value`, with one pass through a shared trunk."""
+        shared = self.actor(obs) if self.critic is self.actor else None
+        return self.pi(obs, shared), self.value(obs, shared)
+
+    def act(self, obs: Obs, noise: Noise | None) -> Act:
+        if noise is None and not self.deterministic_test:
+            noise = GlobalNoise(self.actor_out.weight.device)
+        return Act(self.pi(obs).sample(noise))
+
+    def assess(self, obs: Obs, action: Tensor, next_obs: Obs) -> tuple[Tensor, Tensor, Tensor]:
+        pi, value = self.pi_and_value(obs)
+        return pi.log_prob(action), value, self.value(next_obs)
+
+    def advantage(self, batch: Minibatch) -> Tensor:
+        """Return the minibatch's advantages, standardised if the settings ask for that."""
+        advantage = batch.advantage
+        if not self.normalize_advantage or len(advantage) == 1:
+            return advantage
+        return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+
+    def learn(self, rollout: Rollout) -> None:
+        # With normalize_value, the critic predicts returns in units of their deviation.
+        scale = 1.0 if self.returns is None else float(self.returns.std())
+        estimates = rollout.estimates
+        for done in range(rollout.passes):
+            if done == 0 or self.recompute_advantage:
+                assessed = rollout.assess()
+                if done == 0:
+                    estimates["log_prob"] = assessed["log_prob"]
+                value, next_value = scale * assessed["value"], scale * assessed["next_value"]
+                advantage = gae(rollout.rows, value, next_value, self.gamma, self.gae_lambda)
+                estimates["value"], estimates["advantage"] = assessed["value"], advantage
+                estimates["target"] = (value + advantage) / scale
+                if done == 0 and (spread := np.var(value + advantage)) > 0:
+                    note("explained_variance", float(1 - np.var(advantage) / spread))
+            if not self.learn_pass(rollout):
+                break
+        if self.returns is not None:
+            self.returns.add(torch.from_numpy(scale * estimates["target"]))
+            # A larger unit must not inflate the predictions, or they would raise it again, without
+            # end. So the last layer shrinks to match, as in Pop-Art (van Hasselt et al., 2016).
+            with torch.no_grad():
+                for parameter in self.critic_out.parameters():
+                    parameter.mul_((scale / self.returns.std()).clamp(max=1))
+
+    def learn_pass(self, rollout: Rollout) -> bool:
+        """Make one pass over the rollout. Return False to end the passes early."""
+        for _ in rollout.minibatches():
+            rollout.run(self.update)
+        return True

@@ -1,0 +1,1 @@
+"""Off-policy algorithms that act greedily on a Q-function, for Discrete actions."""

@@ -1,0 +1,1 @@
+"""Many runs as one command: grids, tuning, and scheduling their jobs."""

@@ -1,0 +1,145 @@
+"""Serves a rollout to an on-policy algorithm, through graphs of fixed shapes."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from runner.core.ownership import users_classes
+from runner.core.spaces import Array
+from runner.core.spaces.records import as_bytes
+from runner.engine.graphs import Engine, Graph
+from runner.engine.mirror import Mirror
+from runner.nets.diagnostics import gathered
+from runner.policies.base import Update
+from runner.policies.on_policy import Minibatch, OnPolicy
+from runner.replay.samplers import MinibatchSampler
+from runner.training.learner import BatchTensors, Learner
+
+_ESTIMATES = np.dtype([(name, np.float32) for name in Minibatch._fields[2:]])
+_ASSESSED = np.dtype([(name, np.float32) for name in ("log_prob", "value", "next_value")])
+_ASSESS_ROWS = 256
+_CONTROL = ("learn", "learn_pass", "step_actor")
+
+
+class _Stage(NamedTuple):
+    """The minibatch of one size, and each update's graph over it."""
+
+    sampler: MinibatchSampler
+    tensors: BatchTensors
+    graphs: dict[Update, Graph]
+
+
+class RolloutLearner(Learner):
+    """Learns from a rollout. It is the `Rollout` that the policy's `learn` is given.
+
+    The minibatch sizes of a rollout of `usual_rows` can be compiled. Any other size runs eagerly.
+    """
+
+    policy: OnPolicy
+    rows: Array
+    estimates: Array
+
+    def __init__(
+        self,
+        policy: OnPolicy,
+        engine: Engine,
+        seed: int,
+        row_type: np.dtype[Any],
+        usual_rows: int | None,
+        batch_size: int | None,
+        passes: int,
+    ) -> None:
+        super().__init__(policy, engine, seed)
+        self._row_type, self._batch_size, self.passes = row_type, batch_size, passes
+        sizes = {batch_size}
+        if usual_rows:
+            whole = min(batch_size or usual_rows, usual_rows)
+            sizes = {whole, usual_rows % whole}
+        self._stages = {size: self._new_stage(engine, size) for size in sorted(filter(None, sizes))}
+        self._stage: _Stage | None = None
+        self._noted: dict[str, list[float]] = {}  # by the policy's `learn`, for each rollout
+        # The user's own control flow may change an attribute between two updates.
+        steers = any(name in vars(kind) for kind in users_classes(policy) for name in _CONTROL)
+        self._notice_changes = engine.notice_changes if steers else lambda: None
+        if type(policy).assess is not OnPolicy.assess:
+            chunk = min(usual_rows or _ASSESS_ROWS, _ASSESS_ROWS)
+            self._chunk = Mirror(np.zeros(chunk, row_type), engine.device)
+            self._assessed = Mirror(np.zeros(chunk, _ASSESSED), engine.device)
+            self._assess = engine.graph("assess", self._assess_chunk)
+
+    def _new_stage(self, engine: Engine, size: int) -> _Stage:
+        sampler = MinibatchSampler(self._row_type, _ESTIMATES, size)
+        tensors = BatchTensors(self, Minibatch, sampler.rows, sampler.factors)
+        return _Stage(sampler, tensors, {u: self._graph(engine, u, tensors) for u in self._tallies})
+
+    def learn(self, rows: Array) -> None:
+        """Let the policy learn from these rows, which lie env by env."""
+        self.rows, self.estimates = rows, np.zeros(len(rows), _ESTIMATES)
+        with gathered() as noted:
+            self.policy.learn(self)
+        for name, value in noted.items():
+            if isinstance(name, str) and not isinstance(value, torch.Tensor):
+                self._noted.setdefault(name, []).append(value)
+        self._notice_changes()
+
+    def drain_losses(self) -> dict[str, float]:
+        noted, self._noted = self._noted, {}
+        means = {f"diagnostics/{name}": fmean(values) for name, values in noted.items()}
+        return super().drain_losses() | {k: v for k, v in means.items() if math.isfinite(v)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"noted": self._noted}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._noted = state.get("noted", {})
+
+    def _assess_chunk(self) -> None:
+        policy, rows = self.policy, self._chunk.tensors
+        with torch.no_grad():
+            obs, next_obs = policy.observe(rows["obs"]), policy.observe(rows["next_obs"])
+            results = policy.assess(obs, policy.action_map.flat(rows["action"]), next_obs)
+            for out, result in zip(self._assessed.tensors.values(), results, strict=True):
+                out.copy_(result)
+
+    def assess(self) -> Array:
+        self._notice_changes()
+        chunk, assessed = as_bytes(self._chunk.array), np.zeros(len(self.rows), _ASSESSED)
+        for start in range(0, len(self.rows), len(chunk)):
+            rows = as_bytes(self.rows)[start : start + len(chunk)]
+            chunk[: len(rows)] = rows
+            self._chunk.upload()
+            self._assess.run()
+            self._assessed.download()
+            assessed[start : start + len(rows)] = self._assessed.array[: len(rows)]
+        return assessed
+
+    def minibatches(self) -> Iterator[None]:
+        order = self.rng.permutation(len(self.rows))
+        rows, estimates = as_bytes(self.rows), as_bytes(self.estimates)
+        size = self._batch_size or len(order)
+        for start in range(0, len(order), size):
+            chosen = order[start : start + size]
+            # An engine of its own is never compiled.
+            stage = self._stages.get(len(chosen)) or self._new_stage(
+                Engine(self.engine.device), len(chosen)
+            )
+            stage.sampler.read(rows, estimates, chosen)
+            stage.tensors.upload()
+            self._stage = stage
+            self.gradient_steps += 1
+            yield
+
+    def run(self, update: Update) -> None:
+        assert self._stage is not None, "run needs a minibatch"
+        self._notice_changes()
+        self._stage.graphs[update].run()
+        self._tallies[update].count += 1
+
+    def latest(self, update: Update, name: str) -> float:
+        tally = self._tallies[update]
+        return float(tally.latest[tally.names.index(name)])
