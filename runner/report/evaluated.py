@@ -118,7 +118,7 @@ class Scores:
 def _difference(run: LoggedRun, evaluation: Evaluation) -> _Difference:
     """Return every setting in which an evaluation differs from the run's training."""
     played, trained = _material(flat_settings(evaluation.settings)), _material(run.settings)
-    of_tests = [key.removesuffix(".test_only") for key in trained if key.endswith(".test_only")]
+    of_tests = labels.wrappers_with("test_only", run.settings)
     trained = {key: v for key, v in trained.items() if not labels.under(key, of_tests)}
     name = played.pop("env.id", "")
     if name == trained.pop("env.id", ""):
@@ -126,22 +126,21 @@ def _difference(run: LoggedRun, evaluation: Evaluation) -> _Difference:
     else:  # another env has none of this one's arguments
         trained = {key: v for key, v in trained.items() if not labels.under(key, _OF_ONE_ENV)}
     changed = {k: played.get(k, "default") for k in labels.differing([played, trained])}
-    keys = sorted(key for key in changed if not key.endswith(".test_only"))
+    keys = sorted(changed)
     words = labels.describe(name, changed, keys) or _AS_TRAINED
     return _Difference(words, tuple((key, played.get(key, "")) for key in keys))
 
 
 def _material(settings: labels.Settings) -> labels.Settings:
     """Return the settings that decide what a test's episode is."""
-    marked = (key for key, value in settings.items() if value == "true")
-    unused = [key.removesuffix(".train_only") for key in marked if key.endswith(".train_only")]
+    unused = labels.wrappers_with("train_only", settings)
     return {
         key: value
         for key, value in settings.items()
         if labels.under(key, _OF_EPISODES)
         and not labels.under(key, ["env.restore", "env.curriculum", *unused])
         and labels.is_set(key, value)
-        and not (key.endswith("_only") and key.startswith("wrapper.") and value == "false")
+        and not labels.is_flag(key)
     }
 
 

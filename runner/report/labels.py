@@ -30,6 +30,17 @@ def under(key: str, sections: Iterable[str]) -> bool:
     return any(key == section or key.startswith(f"{section}.") for section in sections)
 
 
+def is_flag(key: str) -> bool:
+    """Return whether the key is a wrapper's train_only or test_only."""
+    return bool(re.fullmatch(r"wrapper\.[^.]+\.(train|test)_only", key))
+
+
+def wrappers_with(flag: str, settings: Settings) -> list[str]:
+    """Return the sections of the wrappers whose train_only or test_only is true."""
+    marked = (key.rpartition(".") for key in settings if is_flag(key) and settings[key] == "true")
+    return [section for section, _, name in marked if name == flag]
+
+
 def fill_later_keys(runs: Sequence[LoggedRun]) -> None:
     """Give older runs the keys that newer ones have, with the values that they ran with."""
 
@@ -51,15 +62,12 @@ def split(run: LoggedRun) -> tuple[Settings, Settings]:
     method = {"policy": policy if named else run.settings.get("policy._target_", "policy")}
     method["preset"] = "yes" if run.preset else "no"
     settings = run.settings
-    of_tests = [  # a wrapper that only the tests have is part of the test envs
-        key.removesuffix(".test_only")
-        for key, value in settings.items()
-        if key.startswith("wrapper.") and key.endswith(".test_only") and value == "true"
-    ]
+    of_tests = wrappers_with("test_only", settings)  # they are part of the test envs
     ignored = [*_IMMATERIAL, _TESTS, *of_tests]
     if settings.get(f"{_PRUNER}._target_", "").startswith("runner.config.sweeps."):
         ignored.append(_PRUNER)
-    keys = [key for key in settings if not under(key, ignored) and not key.endswith(".test_only")]
+    ignored += [key for key in settings if is_flag(key) and key.endswith(".test_only")]
+    keys = [key for key in settings if not under(key, ignored)]
     for group in ("wrapper", "callbacks"):
         names = (key.split(".")[1] for key in keys if key.startswith(f"{group}."))
         method[group] = f"[{','.join(sorted(set(names)))}]"
@@ -67,7 +75,7 @@ def split(run: LoggedRun) -> tuple[Settings, Settings]:
         if is_set(key, settings[key]):
             (task if under(key, _OF_TASK) else method)[key] = settings[key]
     for key, value in settings.items():
-        if under(key, of_tests) and not key.endswith("_only"):
+        if under(key, of_tests) and not is_flag(key):
             task[f"{_TESTS}.{key}"] = value
     return task | _test_env(settings), method
 

@@ -88,6 +88,23 @@ def test_runs_with_other_test_envs_are_on_another_env(report):
     ]
 
 
+@pytest.mark.parametrize("name", ["test_only", "train_only"])
+def test_an_env_s_argument_is_not_taken_for_a_wrapper_s_flag(name, report):
+    for seed, value in enumerate([False, True]):
+        env = {"id": "M", "kwargs": {name: value}}
+        make_run(f"runs/{seed}", [0, 1], seed=seed, sections={"env": env})
+    add_evaluation("runs/0", 1, **{name: True})
+    add_evaluation("runs/1", 2, split="val")
+    add_evaluation("runs/1", 3, split="test")
+
+    assert columns(report()[0], "env seeds") == [(f"M {name}=false", "1"), (f"M {name}=true", "1")]
+    assert columns(report("--evaluations")[0], "evaluated_on mean") == [
+        (f"{name}=true", "1.0"),
+        ("split=test", "3.0"),
+        ("split=val", "2.0"),
+    ]
+
+
 def test_kept_scores_are_pooled_only_if_alike_and_current(report):
     for seed in range(6):
         status = "failed" if seed == 5 else "finished"
