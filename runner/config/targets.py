@@ -16,6 +16,11 @@ from runner.core.errors import UsageError
 from runner.core.settings import check_settings, check_value, parameters_of
 
 
+def targets_in(tree: Any) -> list[str]:
+    """Return the `_target_` of each section below the root."""
+    return [str(value) for key, value in trees.walk(tree) if key.endswith("._target_")]
+
+
 def locate(section: dict[str, Any], key: str) -> Any:
     """Import and return what the section's `_target_` names."""
     path = section.get("_target_")

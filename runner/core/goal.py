@@ -1,10 +1,12 @@
 """The metric that a run is judged by."""
 
 import math
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from runner.core.errors import suggest
 from runner.core.settings import check_value
 
 RETURN = "test/return"
@@ -36,3 +38,9 @@ class Goal(NamedTuple):
         if score is None:
             return -math.inf
         return score if self.mode == "max" else -score
+
+
+def suggest_metric(name: str, known: Collection[str]) -> str:
+    """Return a sentence that offers a known metric: test/info/cost for cost, or the nearest."""
+    whole = [each for each in known if each.endswith(f"/{name}")]
+    return f"Did you mean {min(whole)}?" if whole else suggest(name, known)

@@ -25,6 +25,12 @@ def keys_of(config: Any) -> set[str]:
     return {key for key, _ in walk(config, into_lists=False)}
 
 
+def leaves(config: dict[str, Any]) -> dict[str, Any]:
+    """Return each setting under its dotted key. A list or an empty section is one setting."""
+    nodes = walk(config, into_lists=False)
+    return {key: value for key, value in nodes if not (isinstance(value, dict) and value)}
+
+
 def find(kind: type[T], tree: Any) -> list[T]:
     """Return each value of this type, in order."""
     if isinstance(tree, kind):

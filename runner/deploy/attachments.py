@@ -1,6 +1,5 @@
 """Makes a finished run's video and MLflow model, where its config asks for them."""
 
-import hashlib
 import logging
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ from runner.core.errors import ExplainedError
 from runner.core.files import write_text
 from runner.core.workers import Parent, Worker
 from runner.launch.saved import SavedRun
+from runner.runs.evaluations import sha256_of
 from runner.runs.folder import RunFolder
 from runner.tracking.mlflow_store import import_mlflow
 
@@ -27,7 +27,7 @@ def make_attachments(folder: RunFolder) -> None:
     if not wanted or not folder.best_file.exists():
         return
     source = folder.attachments / "source"  # the digest of the checkpoint that they show
-    digest = hashlib.sha256(folder.best_file.read_bytes()).hexdigest()
+    digest = sha256_of(folder.best_file)
     if not source.exists() or source.read_text() != digest:
         shutil.rmtree(folder.attachments, ignore_errors=True)
         folder.attachments.mkdir()

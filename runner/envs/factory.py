@@ -111,6 +111,12 @@ class EnvFactory:
             ) from error
 
 
+def defining_module(env_id: str) -> str:
+    """Return the module of an id's entry point, which is empty if the id is not registered."""
+    entry = getattr(gym.registry.get(env_id), "entry_point", None)
+    return entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
+
+
 def _cure(missing: gym.error.DependencyNotInstalled) -> str:
     extra = _EXTRA_WITH.get(getattr(missing.__cause__, "name", ""))
     return install_hint(extra) if extra else str(missing)

@@ -4,19 +4,19 @@ import logging
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import torch
 
 from runner.config.schema import Config
-from runner.config.targets import construct, locate, prepare, with_typed_numbers
+from runner.config.targets import construct, locate, prepare, targets_in, with_typed_numbers
 from runner.config.tested_env import as_tested
 from runner.core import ranks
 from runner.core.errors import UsageError
 from runner.core.goal import HIGHER_IS_BETTER, Goal
 from runner.core.noise import GlobalStreams
 from runner.core.streams import Stream, spawn_seed
-from runner.core.trees import walk, with_values
+from runner.core.trees import with_values
 from runner.engine.graphs import Engine
+from runner.envs.factory import defining_module
 from runner.launch import parallel
 from runner.launch.datasets import open_dataset
 from runner.launch.environments import (
@@ -126,9 +126,8 @@ def build(config: Config, cleanup: ExitStack) -> Built:
 
 def modules_named(config: Config) -> set[str]:
     """Return the modules that hold the config's envs and its targets."""
-    targets = [text for key, text in walk(config) if key.endswith("._target_")]
     makers = [name for each in (config, as_tested(config)) for name in _modules_of(each["env"])]
-    for target in targets:
+    for target in targets_in(config):
         with suppress(UsageError):  # of a section that this run does not use
             makers.append(getattr(locate({"_target_": target}, target), "__module__", ""))
     return set(filter(None, makers))
@@ -137,9 +136,7 @@ def modules_named(config: Config) -> set[str]:
 def _modules_of(env: dict[str, Any]) -> tuple[str, str]:
     """Return the module that registers the env, and the one that makes it."""
     module, _, name = (env["id"] or "").rpartition(":")
-    entry = getattr(gym.registry.get(name), "entry_point", None)
-    maker = entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
-    return module, maker
+    return module, defining_module(name)
 
 
 def _refuse_what_needs_tests(settings: dict[str, Any], has_env: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.config.compose import Job, compose
 from runner.config.overrides import key_of
-from runner.core import trees
+from runner.config.targets import targets_in
 from runner.core.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -62,5 +62,4 @@ def _composes_alike(job: Job) -> bool:
 
 
 def _foreign_targets(value: Any) -> list[str]:
-    targets = [str(each) for key, each in trees.walk(value) if key.endswith("._target_")]
-    return [target for target in targets if not _SAFE_TARGET.fullmatch(target)]
+    return [target for target in targets_in(value) if not _SAFE_TARGET.fullmatch(target)]

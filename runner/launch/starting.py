@@ -18,10 +18,11 @@ from runner.config.overrides import key_of
 from runner.config.passwords import with_passwords
 from runner.config.schema import Config, check_outline
 from runner.config.sources import make_importable
+from runner.config.targets import targets_in
 from runner.config.values import with_changes
 from runner.core.errors import UsageError
 from runner.core.passwords import redact, secrets_in
-from runner.core.trees import walk, with_values, without_keys
+from runner.core.trees import with_values, without_keys
 from runner.launch import own_envs
 from runner.launch.dataset_env import with_env_of_dataset
 from runner.launch.saved import SavedRun, save_config
@@ -212,9 +213,8 @@ def _make_loop(
     trainer, tester, config = build(config, cleanup)
     log.info(title)
     settings = {name: config[name] for name in ("policy", "callbacks")}
-    targets = {str(name) for key, name in walk(config) if key.endswith("._target_")}
-    roots = modules_named(config) | {name for name in targets if name.startswith("__main__.")}
-    return Loop(trainer, tester, folder, settings, roots), config
+    in_main = {name for name in targets_in(config) if name.startswith("__main__.")}
+    return Loop(trainer, tester, folder, settings, modules_named(config) | in_main), config
 
 
 def _start_engine(loop: "Loop", config: Config) -> Config:

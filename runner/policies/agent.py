@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from runner.core.memory import blocks
 from runner.core.spaces import Array
 from runner.core.spaces.batches import split_masks, split_observations
 from runner.core.spaces.masks import MASK, UNMASKED, with_mask
@@ -68,9 +69,9 @@ class Agent:
             ) from None
         space = self.action_space
         actions = np.empty((len(records), *(space.shape or ())), space.dtype)
-        for start in range(0, len(records), _MOST_AT_ONCE):
-            part = records[start : start + _MOST_AT_ONCE]
-            actions[start : start + len(part)], _ = self._decide(part, torch.zeros(len(part), 0))
+        for block in blocks(len(records), _MOST_AT_ONCE):
+            part = records[block]
+            actions[block], _ = self._decide(part, torch.zeros(len(part), 0))
         return actions
 
     def _with_mask(self, observation: Any, info: Mapping[str, Any] | None, call: str) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.core.errors import UsageError, suggest
-from runner.core.goal import HIGHER_IS_BETTER
+from runner.core.goal import HIGHER_IS_BETTER, suggest_metric
 from runner.core.spaces import Array
 from runner.report import labels, statistics
 from runner.report.logged_run import TEST, TRAIN, LoggedRun
@@ -212,9 +212,7 @@ def _check_metric(metric: str, runs: list[LoggedRun]) -> None:
     scored = {name for each in kept for name in each.metrics}
     if metric not in scored and not any(metric in run.metrics for run in runs):
         known = scored.union(*(run.logged for run in runs)) - {metric}
-        endings = [name for name in known if name.endswith(f"/{metric}")]
-        hint = f"Did you mean {min(endings)}?" if endings else suggest(metric, known)
-        raise UsageError(f"No run has logged {metric}. {hint}")
+        raise UsageError(f"No run has logged {metric}. {suggest_metric(metric, known)}")
 
 
 def _one_for_each_seed(runs: list[LoggedRun]) -> list[LoggedRun]:

@@ -8,9 +8,9 @@ from runner.config.later_keys import later_keys
 from runner.config.schema import Config
 from runner.core.errors import UsageError
 from runner.core.settings import parameters_of
-from runner.core.trees import walk, with_values
+from runner.core.trees import leaves, walk, with_values
 from runner.launch.saved import SavedRun
-from runner.runs.listing import ABSENT, leaves
+from runner.runs.listing import ABSENT
 
 _ORDERED = ("wrapper", "callbacks")  # their entries apply in the config's order
 

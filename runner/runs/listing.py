@@ -122,14 +122,8 @@ def _read(folder: RunFolder, about: dict[str, Any]) -> ListedRun:
     )
 
 
-def leaves(config: dict[str, Any]) -> dict[str, Any]:
-    """Return each setting under its dotted key. A list or an empty section is one setting."""
-    nodes = trees.walk(config, into_lists=False)
-    return {key: value for key, value in nodes if not (isinstance(value, dict) and value)}
-
-
 def read_settings(file: Path) -> dict[str, Any]:
-    """Return the `leaves` of a config.yaml.
+    """Return the `trees.leaves` of a config.yaml.
 
     Parsing whole files would be most of a listing's time, and runs share nearly all their lines.
     So each entry is parsed by itself, and only once.
@@ -156,7 +150,7 @@ def _section(text: str) -> dict[str, Any]:
 def _parsed(text: str) -> dict[str, Any]:
     if not isinstance(content := yaml.load(text, _LOADER), dict):
         raise ValueError("it holds no settings")
-    return leaves(content)
+    return trees.leaves(content)
 
 
 def _merged(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:

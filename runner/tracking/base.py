@@ -68,8 +68,7 @@ def flat_settings(config: dict[str, Any]) -> dict[str, str]:
     """Return each setting as text, under its dotted key."""
     return {
         key: value if isinstance(value, str) else json.dumps(value, default=str)
-        for key, value in trees.walk(config, into_lists=False)
-        if not (isinstance(value, dict) and value)
+        for key, value in trees.leaves(config).items()
     }
 
 

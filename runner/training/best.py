@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from runner.collect.steps import Summary
-from runner.core.errors import TrainingError, suggest
-from runner.core.goal import Goal
+from runner.core.errors import TrainingError
+from runner.core.goal import Goal, suggest_metric
 from runner.runs.archive import DamagedError, load_tree
 from runner.runs.checkpoints import Best, Checkpoints
 from runner.training.progress import Progress
@@ -66,8 +66,7 @@ class BestKeeper:
         if too_early and not self._goal.needs_tests:
             return
         if progress.best_score is None and name not in self._names:
-            whole = [each for each in self._names if each.endswith(f"/{name}")]
-            hint = f"Did you mean {min(whole)}?" if whole else suggest(name, self._names)
+            hint = suggest_metric(name, self._names)
             raise TrainingError(
                 f"trainer.best_metric={name}: the run has logged no such metric. "
                 f"{hint} Those from `info` need a finite number there at "

@@ -18,8 +18,9 @@ from hypothesis import strategies as st
 from made_up_runs import make_run
 
 from runner.cli.main import main
+from runner.core.trees import leaves
 from runner.runs.folder import RunFolder
-from runner.runs.listing import leaves, read_settings
+from runner.runs.listing import read_settings
 
 STORED = Path(__file__).parents[1] / "stored/v1"
 DAY = 86_400

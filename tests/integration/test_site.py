@@ -4,7 +4,6 @@ import contextlib
 import functools
 import http.server
 import importlib
-import os
 import re
 import shutil
 import subprocess
@@ -13,7 +12,8 @@ import threading
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browsers import chromium
+from playwright.sync_api import expect
 
 pytestmark = pytest.mark.slow
 
@@ -76,14 +76,7 @@ def test_no_page_loads_from_another_address(site):
 
 
 def test_a_search_leads_to_a_key_s_row_and_needs_no_network(site):
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "This test needs Chromium on the PATH."
-    flags = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with served(site) as address, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program, args=flags, chromium_sandbox=os.geteuid() != 0
-        )
+    with served(site) as address, chromium(loopback=True) as browser:
         page, faults = browser.new_page(), []
         page.on("request", lambda asked: asked.url.startswith(address) or faults.append(asked.url))
         page.on("pageerror", lambda error: faults.append(error))

@@ -1,7 +1,6 @@
 """The report: its numbers, its files, and its page in a real browser."""
 
 import csv
-import os
 import shutil
 import subprocess
 import sys
@@ -9,11 +8,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from browsers import chromium
 from helpers import cli, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up_runs import add_evaluation, make_run, make_study
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import runner
 from runner import UsageError
@@ -250,15 +250,8 @@ def test_a_mistake_gets_a_message(words, message):
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "These tests need Chromium on the PATH."
-    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    expect.set_options(timeout=120_000)  # a busy machine is no fault
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=flags, chromium_sandbox=os.geteuid() != 0
-        )
+    with chromium(loopback=False) as opened:
+        yield opened
 
 
 @pytest.fixture

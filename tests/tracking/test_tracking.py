@@ -1,8 +1,6 @@
 """Against a real MLflow store, and a real server on loopback."""
 
-import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,8 +9,9 @@ from pathlib import Path
 
 import pytest
 import yaml
+from browsers import chromium
 from helpers import cli, curve, mlflow_client, mlflow_runs, report, words
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from sweeping import sweep, table
 
 import runner
@@ -93,16 +92,7 @@ def test_a_sweep_outlives_a_failing_job_and_resumes_under_the_same_parent(capfd)
 
 def assert_page_shows(address, jobs):
     """In a new browser, without a click: each job's name, and its return and rate in its row."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "This test needs Chromium on the PATH."
-    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    flags += ["--disable-component-update", "--disable-sync"]
-    expect.set_options(timeout=120_000)  # a busy machine is no fault
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program, args=flags, chromium_sandbox=os.geteuid() != 0
-        )
+    with chromium(loopback=True) as browser:
         page = browser.new_page(viewport={"width": 1600, "height": 800})
         page.goto(address, timeout=120_000)
         for row, (folder, lr) in enumerate(jobs):

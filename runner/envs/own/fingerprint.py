@@ -7,13 +7,12 @@ and each process that loads the copy compares its own modules with that record.
 import logging
 from typing import Any, NamedTuple
 
-import gymnasium as gym
-
 from runner.attributes.digest import Digest
 from runner.attributes.pickling import PYTHON
 from runner.attributes.reach import Reach, digest_now, source_digest
 from runner.core.errors import ExplainedError, UsageError, describe_error
 from runner.core.passwords import redact
+from runner.envs.factory import defining_module
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +99,4 @@ def _check_text(text: str) -> None:
 
 def is_registered_in_main(env_id: str) -> bool:
     """Return whether the id's env is defined in the running script or notebook."""
-    entry = getattr(gym.registry.get(env_id), "entry_point", None)
-    module = entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
-    return module == "__main__"
+    return defining_module(env_id) == "__main__"

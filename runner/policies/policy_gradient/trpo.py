@@ -53,7 +53,7 @@ class TRPO(NaturalGradient):
         return losses
 
     def try_step(self, batch: Minibatch, noise: Noise) -> Losses:
-        """Take `share` of the full step, and measures the true KL and gain."""
+        """Take `share` of the full step, and measure the true KL and gain."""
         self.actor.eval()
         with torch.no_grad():
             self.flat_actor.weights.copy_(self.start)
