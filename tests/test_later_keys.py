@@ -19,6 +19,14 @@ STORED = ROOT / "tests/stored/v1"
 RELEASED = json.loads((STORED / "keys.json").read_text())  # for each choice, its section's keys
 # An entry is added with its key, and never changed: saved runs depend on it.
 LATER = {"engine.dump": False, "trainer.best_metric": "test/return", "trainer.best_mode": "max"}
+LATER |= dict.fromkeys(
+    f"policy.{key}"
+    for key in (
+        *("memory", "memory_size", "memory_inputs", "sequence_length", "burn_in"),
+        *("body", "dropout", "encoder_lr", "shared_encoder", "critic_only"),
+        *("critic_body", "critic_hidden_sizes", "critic_dropout", "critic_lr"),
+    )
+)
 
 
 def section_of(choice):

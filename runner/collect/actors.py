@@ -10,11 +10,18 @@ import torch
 from runner.collect.saturation import Saturation
 from runner.core.errors import UsageError
 from runner.core.noise import Noise
-from runner.core.spaces import Array, Space
-from runner.core.spaces.records import EXTRAS, action_type, blank_extras, record_type, with_extras
+from runner.core.spaces import Array, Space, leaves, pick
+from runner.core.spaces.records import (
+    EXTRAS,
+    action_type,
+    blank_extras,
+    entry_at,
+    record_type,
+    with_extras,
+)
 from runner.engine.graphs import Engine
 from runner.engine.mirror import Mirror
-from runner.policies.acting import decide
+from runner.policies.acting import carried_size, decide, stored_fields, takes_reward
 from runner.policies.base import Policy
 
 # The actions as they are stored, as the envs take them, and the extra fields to store, if any.
@@ -25,6 +32,7 @@ class Actor(ABC):
     """Chooses the actions of a pool's envs."""
 
     blank_extras: Array | None = None  # the extra fields that it stores, with their defaults
+    takes_rewards = False  # whether it must be told each step's reward
 
     @abstractmethod
     def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
@@ -32,6 +40,9 @@ class Actor(ABC):
 
     def begin_episodes(self, env_ids: Sequence[int]) -> None:  # noqa: B027
         """Forget whatever was carried from step to step in these envs."""
+
+    def tell_rewards(self, env_ids: Sequence[int], rewards: Array) -> None:  # noqa: B027
+        """Take note of what these envs' last steps have earned: `rewards[k]` for `env_ids[k]`."""
 
 
 class FunctionActor(Actor):
@@ -41,10 +52,13 @@ class FunctionActor(Actor):
         self._function, self._space = function, action_space
 
     def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
-        actions = np.asarray(self._function(obs.copy()), self._space.dtype)
-        expected = (len(obs), *(self._space.shape or ()))
-        if actions.shape != expected:
-            raise ValueError(f"the actions have the shape {actions.shape}, not {expected}")
+        given = self._function(obs.copy())
+        actions = np.zeros(len(obs), action_type(self._space, for_env=True))
+        for path, _ in leaves(self._space):
+            part, column = np.asarray(entry_at(self._space, given, path)), pick(actions, path)
+            if part.shape != column.shape:
+                raise ValueError(f"the actions have the shape {part.shape}, not {column.shape}")
+            column[...] = part
         return actions, actions, None
 
 
@@ -55,26 +69,27 @@ class PolicyActor(Actor):
         self._policy, self._noise = policy, noise
         space, device = policy.action_space, engine.device
         self._obs = Mirror(np.zeros(num_envs, record_type(policy.observation_space)), device)
-        fields = [
-            ("stored", action_type(space)),
-            ("env", np.dtype((space.dtype, space.shape or ()))),
-        ]
-        self.blank_extras = blank_extras(policy.extra_fields) if noise else None
+        fields = [("stored", action_type(space)), ("env", action_type(space, for_env=True))]
+        self.blank_extras = blank_extras(stored_fields(policy)) if noise else None
         actions = with_extras(np.zeros(num_envs, np.dtype(fields, align=True)), self.blank_extras)
         self._actions = Mirror(actions, device)
         extras = None if self.blank_extras is None else actions[EXTRAS]
         self._result = actions["stored"], actions["env"], extras
-        self._state, self._next_state = torch.zeros(2, num_envs, policy.state_size, device=device)
-        self._stateful = policy.state_size > 0
+        self._state, self._next_state = torch.zeros(
+            2, num_envs, carried_size(policy), device=device
+        )
+        self._stateful, self.takes_rewards = carried_size(policy) > 0, takes_reward(policy)
+        self._rewards = Mirror(np.zeros(num_envs, np.float32), device)
         self._graph = engine.graph("acting", self._act)
         self.saturation = Saturation.of(space, actions["env"]) if noise else None
 
     def _act(self) -> None:
         out = self._actions.tensors
         with torch.no_grad():
-            decision = decide(self._policy, self._obs.tensors, self._state, self._noise)
-            out["stored"].copy_(decision.action.reshape(out["stored"].shape))
-            out["env"].copy_(decision.env_action)
+            policy, obs, rewards = self._policy, self._obs.tensors, self._rewards.tensors
+            decision = decide(policy, obs, self._state, rewards, self._noise)
+            _copy_into(out["stored"], policy.action_map.stored(decision.action))
+            _copy_into(out["env"], decision.env_action)
             if self._noise and (decision.extras or EXTRAS in out):
                 _store_extras(decision.extras, out.get(EXTRAS, {}))
             if decision.state is not None:
@@ -83,25 +98,43 @@ class PolicyActor(Actor):
     def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
         self._obs.array[...] = obs
         self._obs.upload()
+        if self.takes_rewards:
+            self._rewards.upload()
         self._graph.run()
         self._actions.download()
         if self.saturation:
             self.saturation.add(env_ids)
-        if self._stateful:
+        if self._stateful and len(env_ids) == len(obs):
+            self._state.copy_(self._next_state)
+        elif self._stateful:
             self._state[list(env_ids)] = self._next_state[list(env_ids)]
         return self._result
 
     def begin_episodes(self, env_ids: Sequence[int]) -> None:
-        if self._stateful:
-            self._state[list(env_ids)] = 0
+        for env_id in env_ids if self._stateful else ():
+            self._state[env_id].zero_()
+            self._rewards.array[env_id] = 0
+
+    def tell_rewards(self, env_ids: Sequence[int], rewards: Array) -> None:
+        self._rewards.array[env_ids] = rewards
 
     def state_dict(self) -> dict[str, Any]:
-        return {"state": self._state, "saturation": self.saturation and self.saturation.counts()}
+        saturation = self.saturation and self.saturation.counts()
+        return {"state": self._state, "rewards": self._rewards.array, "saturation": saturation}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state.copy_(state["state"])
+        self._rewards.array[...] = state.get("rewards", 0)
         if self.saturation and state.get("saturation"):
             self.saturation.start_from(*state["saturation"])
+
+
+def _copy_into(target: Any, source: Any) -> None:
+    if not isinstance(target, dict):
+        target.copy_(source)
+        return
+    for key, part in target.items():
+        _copy_into(part, source[key])
 
 
 def _store_extras(given: Mapping[str, torch.Tensor], fields: Mapping[str, torch.Tensor]) -> None:
@@ -122,6 +155,7 @@ class WarmUpActor(Actor):
 
     def __init__(self, random: Actor, steps: int, policy: Actor) -> None:
         self._random, self._left, self._policy = random, steps, policy
+        self.takes_rewards = policy.takes_rewards
 
     def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
         early, late = env_ids[: self._left], list(env_ids[self._left :])
@@ -138,3 +172,6 @@ class WarmUpActor(Actor):
 
     def begin_episodes(self, env_ids: Sequence[int]) -> None:
         self._policy.begin_episodes(env_ids)
+
+    def tell_rewards(self, env_ids: Sequence[int], rewards: Array) -> None:
+        self._policy.tell_rewards(env_ids, rewards)

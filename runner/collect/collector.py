@@ -199,7 +199,9 @@ class Collector:
         if ended or step.episodes:
             step.episodes = {env_id: episode for env_id, episode in ended.items() if episode}
             self._unstarted.update(ended)
-        if self.on_step is not None:
+        if self.actor.takes_rewards:
+            self._show_and_tell(step)
+        elif self.on_step is not None:
             self.on_step(step)
         if self.buffer is not None:
             self.buffer.add(env_ids, step.rows)
@@ -208,6 +210,19 @@ class Collector:
         else:
             self._obs[env_ids] = step.rows["next_obs"]
         return step
+
+    def _show_and_tell(self, step: Step) -> None:
+        """Call `on_step`, for an actor whose inputs the rewards are."""
+        rewards = step.rows["reward"].copy()
+        self.actor.tell_rewards(step.env_ids, rewards)
+        if self.on_step is not None:
+            self.on_step(step)
+            if not np.array_equal(rewards, step.rows["reward"]):
+                raise TrainingError(
+                    "A callback's on_step has changed a reward. The policy has rewards as an "
+                    "input, and would get other ones in tests. Change them in a wrapper, or leave "
+                    "reward out of policy.memory_inputs."
+                )
 
     def _start(self, env_ids: list[int]) -> list[int]:
         """Return those that have run out of episodes."""
@@ -228,7 +243,9 @@ class Collector:
         for step, env_id in enumerate(env_ids, self.steps + 1):
             for name, values in _float_fields(self.envs.rows).items():
                 if not np.isfinite(values[env_id]).all():
-                    cause = "The policy has diverged" if name == "action" else "Check the env"
+                    cause = (
+                        "The policy has diverged" if name.startswith("action") else "Check the env"
+                    )
                     raise TrainingError(
                         f"{name} is not finite in env {env_id} at step {step}: "
                         f"{np.array2string(values[env_id], threshold=20)}. {cause}."

@@ -7,12 +7,16 @@ YAML holds today's advice, which may differ. So a saved config needs no migratio
 import copy
 import functools
 import importlib
+import inspect
+import logging
 from collections.abc import Iterable
 from typing import Any
 
 from runner.config import schema
 from runner.core.settings import defaults_of
 from runner.core.trees import keys_of
+
+log = logging.getLogger(__name__)
 
 # The package whose classes take each section's keys. A user's class passes them on to these.
 _PACKAGES = {
@@ -53,3 +57,29 @@ def later_keys(config: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
     known = keys_of(saved)
     absent = sorted(keys_of(config) - known)
     return python_defaults(key for key in absent if key.rpartition(".")[0] in {"", *known})
+
+
+def left_to_python(policy: Any, section: dict[str, Any]) -> tuple[str, ...]:
+    """Return the later keys that are null in a policy's section, and that it can do without.
+
+    A user's class inherits these from a family's file, but may not take them, or may have had a
+    setting of the same name before, with a default of its own.
+    """
+    inits = (vars(base).get("__init__") for base in getattr(policy, "__mro__", ())[:-1])
+    signatures = [inspect.signature(init).parameters for init in inits if init]
+    left = []
+    for name in (key for key in _defaults_in("policy") if section.get(key, True) is None):
+        defaults = [each[name].default for each in signatures if name in each]
+        if all(default is not inspect.Parameter.empty for default in defaults):
+            left.append(name)
+            if defaults and defaults[0] is not None:
+                _say_once(
+                    f"policy.{name} is null, so {policy.__name__} keeps its own default, "
+                    f"{defaults[0]!r}. Put that in its YAML file to have it saved with the run."
+                )
+    return tuple(left)
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    log.warning(message)

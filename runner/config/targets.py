@@ -13,7 +13,7 @@ import hydra.utils
 
 from runner.core import passwords, trees
 from runner.core.errors import UsageError
-from runner.core.settings import check_settings, check_value, parameters_of
+from runner.core.settings import TAKES_AN_ARGUMENT, check_settings, check_value, parameters_of
 
 
 def targets_in(tree: Any) -> list[str]:
@@ -47,11 +47,18 @@ def prepare(
     """Return the target with its checked settings bound. It still takes `supplied` arguments."""
     target = locate(section, key)
     given = {
-        name: nested(value, f"{key}.{name}")
+        name: prepare(value, f"{key}.{name}", supplied=1)
+        if isinstance(value, dict) and _takes_an_argument(target, name)
+        else nested(value, f"{key}.{name}")
         for name, value in section.items()
         if name not in ("_target_", "_partial_", *skip)
     }
     return functools.partial(target, **check_settings(target, given, key, supplied))
+
+
+def _takes_an_argument(target: Any, name: str) -> bool:
+    annotation = getattr(parameters_of(target, 0)[0].get(name), "annotation", None)
+    return TAKES_AN_ARGUMENT in getattr(annotation, "__metadata__", ())
 
 
 def with_typed_numbers(value: Any) -> Any:

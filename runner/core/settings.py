@@ -40,7 +40,8 @@ Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_bool)]
 Scheduled = Annotated[Schedule | float | str, _schedule_up_to(math.inf)]
 AnySchedule = Annotated[Schedule, PlainValidator(Schedule.parse)]
 ScheduledFraction = Annotated[Schedule | float | str, _schedule_up_to(1)]
-
+# Marks a setting whose `_target_` is not called at once, but later and with one argument.
+TAKES_AN_ARGUMENT = "takes an argument"
 
 _ANY_TYPE = pydantic.ConfigDict(arbitrary_types_allowed=True)
 

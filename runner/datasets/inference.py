@@ -22,7 +22,7 @@ def by_shape(fields: Mapping[str, Field]) -> Spaces:
     obs = holders[("",)] if ("",) in holders else _as_space(trees.nested(holders, {}))
     (path, action), *_ = fields["action"].items()
     if path:
-        raise DataError(f"{action.name} is part of a group, and actions must be one array.")
+        raise DataError(f"{action.name} is part of a group. For Dict or Tuple actions, give env=.")
     shape = action.shape[1:]
     if action.dtype.kind == "f":
         return obs, spaces.Box(-1, 1, shape)

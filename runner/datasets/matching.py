@@ -86,10 +86,16 @@ def fit_actions(
 ) -> None:
     """Clip to the env's bounds. Unless the source is known to store unclipped actions, going far
     beyond them means that the data is another env's. No action is larger in size than `reach`."""
-    if not isinstance(space, spaces.Box) or (reach <= np.minimum(-space.low, space.high)).all():
-        return
-    actions = rows["action"]
-    low, high = extremes(actions, block_rows(rows))
+    for path, leaf in leaves(space):
+        if isinstance(leaf, spaces.Box) and (reach > np.minimum(-leaf.low, leaf.high)).any():
+            part = "/".join((name, *path))
+            _clip(pick(rows["action"], path), leaf, part, where, trusted, block_rows(rows))
+
+
+def _clip(
+    actions: Array, space: spaces.Box, name: str, where: str, trusted: bool, step: int
+) -> None:
+    low, high = extremes(actions, step)
     least, most = space.low.astype(np.float64), space.high.astype(np.float64)
     slack = _SLACK * np.where(np.isfinite(most - least), most - least, 1)
     if (low < least - slack).any() or (high > most + slack).any():
@@ -105,12 +111,12 @@ def unscale_actions(rows: Array, space: Space) -> None:
     """Map a policy's own actions to the env's, in place."""
     import torch
 
-    from runner.nets.actions import ActionMap
+    from runner.nets.actions import action_map_for
 
-    to_env = ActionMap(space)
-    for block in blocks(len(rows), block_rows(rows)):
-        actions = rows["action"][block]
-        actions[...] = to_env(to_env.flat(torch.tensor(actions))).numpy()
+    for path, to_env in action_map_for(space).arrays().items():
+        for block in blocks(len(rows), block_rows(rows)):
+            actions = pick(rows["action"], path)[block]
+            actions[...] = to_env(to_env.flat(torch.tensor(actions))).numpy()
 
 
 def unscale_tianshou_actions(rows: Array, space: Space, column: Column, where: str) -> None:

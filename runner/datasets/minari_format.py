@@ -208,7 +208,7 @@ def _episode(rows: Array, data: Dataset) -> Any:
     observations = np.concatenate([rows["obs"][:1], rows["next_obs"]])
     return _minari(".data_collector").EpisodeBuffer(
         observations=as_value(data.observation_space, observations, _whole_column),
-        actions=_whole_column(data.action_space, rows["action"]),
+        actions=as_value(data.action_space, rows["action"], _whole_column),
         rewards=rows["reward"].astype(np.float64),
         terminations=rows["terminated"],
         truncations=rows["truncated"],

@@ -102,11 +102,12 @@ def _read(layout: Layout, path: Path, wanted: Spaces | None) -> Dataset:
     else:
         matching.check_choices(rows, spaces, names, cure)
     if wanted:
-        column, trusted = fields["action"][""], layout.kind != "d4rl"
+        column = max(fields["action"].values(), key=lambda each: each.reach)
         if layout.kind == "tianshou":
             matching.unscale_tianshou_actions(rows, spaces[1], column, str(path))
+        trusted = layout.kind != "d4rl"
         matching.fit_actions(
-            rows, spaces[1], column.name, str(path), trusted=trusted, reach=column.reach
+            rows, spaces[1], names["action"], str(path), trusted=trusted, reach=column.reach
         )
     return Dataset(*spaces, rows, seams=seams, name=str(path), env=layout.env)
 

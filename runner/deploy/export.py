@@ -5,7 +5,7 @@ import io
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -22,10 +22,17 @@ from runner.core.spaces import Array, Space, leaves, pick
 from runner.core.spaces.masks import MASK, UNMASKED
 from runner.core.spaces.padding import ITEMS, PRESENT
 from runner.deploy import export_check
-from runner.deploy.export_check import NEXT_STATE, STATE, Arrays, largest_difference
+from runner.deploy.export_check import (
+    NEXT_STATE,
+    REWARD,
+    STATE,
+    Arrays,
+    action_paths,
+    largest_difference,
+)
 from runner.launch.policies import load_policy
 from runner.launch.saved import SavedRun
-from runner.policies.acting import decide
+from runner.policies.acting import acting_space, carried_size, decide, takes_reward
 from runner.policies.base import Policy
 
 
@@ -37,26 +44,39 @@ class Exported:
     outputs: Arrays
     error: float  # the largest difference from the agent
     outside: list[str]  # what must still be done between the env and the file
+    takes_reward: bool
 
 
 class _Acting(nn.Module):
     """The module that is exported: from raw observations to the env's actions."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, paths: dict[str, tuple[str, ...]]) -> None:
         super().__init__()
         # Not a submodule, so that only what acting reads is saved: no critic, and no optimizer.
-        self._policy = (policy.requires_grad_(False),)
-        self._paths = _input_paths(policy.observation_space)
-        self._dtype = torch.from_numpy(np.empty(0, policy.action_space.dtype)).dtype
+        self._policy, self._paths = (policy.requires_grad_(False),), paths
+        types = {path: np.empty(0, leaf.dtype) for path, leaf in leaves(policy.action_space)}
+        self._outputs = {
+            name: (path, torch.from_numpy(types[path]).dtype)
+            for name, path in action_paths(policy.action_space).items()
+        }
 
-    def forward(self, observation: Tensor | dict[str, Tensor], state: Tensor | None = None) -> Any:
+    def forward(
+        self,
+        observation: Tensor | dict[str, Tensor],
+        state: Tensor | None = None,
+        reward: Tensor | None = None,
+    ) -> Any:
         (policy,), obs = self._policy, observation
         if isinstance(observation, dict):
             obs = trees.nested({path: observation[name] for name, path in self._paths.items()}, {})
         rows = pick(obs, next(iter(self._paths.values()))).shape[0]
-        given = torch.zeros(rows, policy.state_size) if state is None else state
-        decision = decide(policy, obs, given, None)
-        action = decision.env_action.to(self._dtype)
+        given = torch.zeros(rows, carried_size(policy)) if state is None else state
+        decision = decide(policy, obs, given, torch.zeros(rows) if reward is None else reward, None)
+        parts = {
+            name: pick(decision.env_action, path).to(dtype)
+            for name, (path, dtype) in self._outputs.items()
+        }
+        action = parts.get("action", parts)
         return action if state is None else (action, decision.state)
 
 
@@ -73,19 +93,20 @@ def export(run: SavedRun, path: Path) -> Exported:
     policy = load_policy(run)
     records = export_check.observations_for(policy, run.file())
     expected = export_check.answers_of(policy, records)
-    paths = _input_paths(policy.observation_space)
-    inputs = {name: np.ascontiguousarray(pick(records, path)) for name, path in paths.items()}
-    nested = all(paths.values())
-    if NEXT_STATE in expected:
-        if STATE in inputs:
-            raise UsageError(f"The observation's {STATE} would share a name with the policy's.")
-        # The agent has met the observations one after another.
+    further: Arrays = {}
+    if NEXT_STATE in expected:  # the agent has met the observations one after another
         carried = expected[NEXT_STATE]
-        inputs[STATE] = np.concatenate([np.zeros_like(carried[:1]), carried[:-1]])
+        further[STATE] = np.concatenate([np.zeros_like(carried[:1]), carried[:-1]])
+    if takes_reward(policy):
+        further[REWARD] = export_check.rewards_for(records)
+    paths = _input_paths(acting_space(policy), {"action", *expected, *further})
+    inputs = {name: np.ascontiguousarray(pick(records, path)) for name, path in paths.items()}
+    inputs |= further
+    signature = _Signature(list(paths), all(paths.values()), list(further), list(expected))
     try:
         with _quiet():
             content, load = (_to_onnx if as_onnx else _to_program)(
-                _Acting(policy).eval(), _Signature(list(paths), nested, list(expected)), inputs
+                _Acting(policy, paths).eval(), signature, inputs
             )
             act = load(content)
             singly = [act({name: rows[[n]] for name, rows in inputs.items()}) for n in range(3)]
@@ -108,7 +129,8 @@ def export(run: SavedRun, path: Path) -> Exported:
             partial.write_bytes(content)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error}") from error
-    return Exported(inputs, outputs, difference, _outside(run.config(), list(paths.values())))
+    outside = _outside(run.config(), list(paths.values()))
+    return Exported(inputs, outputs, difference, outside, REWARD in further)
 
 
 def _outside(config: dict[str, Any], paths: list[tuple[str, ...]]) -> list[str]:
@@ -120,12 +142,13 @@ def _outside(config: dict[str, Any], paths: list[tuple[str, ...]]) -> list[str]:
     return steps
 
 
-def _input_paths(space: Space) -> dict[str, tuple[str, ...]]:
+def _input_paths(space: Space, taken: Collection[str]) -> dict[str, tuple[str, ...]]:
     """A Dict's entries go by their keys, and a Tuple's by their places."""
     paths = [path for path, _ in leaves(space)]
     prefix = () if isinstance(space, spaces.Dict) else ("observation",)
+    names = [".".join(prefix + path) for path in paths]
     # ONNX has one set of names for inputs and outputs.
-    names = [".".join(("observation", *p) if p == ("action",) else prefix + p) for p in paths]
+    names = [f"observation.{name}" if name in taken else name for name in names]
     if len(set(names)) < len(names):
         raise UsageError(f"Two parts of the observation would share a name: {names}.")
     return dict(zip(names, paths, strict=True))
@@ -137,13 +160,13 @@ Loader: TypeAlias = Callable[[bytes], Callable[[Arrays], list[Array]]]
 class _Signature(NamedTuple):
     observations: list[str]
     nested: bool
+    further: list[str]  # the inputs after the observation
     outputs: list[str]
 
     def arguments(self, inputs: dict[str, Any]) -> tuple[Any, ...]:
         """Return the module's arguments, from values by the names of the file's inputs."""
         parts = {name: inputs[name] for name in self.observations}
-        state = [inputs[STATE]] if NEXT_STATE in self.outputs else []
-        return parts if self.nested else parts["observation"], *state
+        return parts if self.nested else parts["observation"], *(inputs[n] for n in self.further)
 
 
 def _tensors(inputs: Arrays) -> dict[str, Tensor]:
@@ -162,7 +185,7 @@ def _to_program(module: nn.Module, signature: _Signature, inputs: Arrays) -> tup
 
         def act(rows: Arrays) -> list[Array]:
             answer = loaded(*signature.arguments(_tensors(rows)))
-            return list(map(np.asarray, [answer] if isinstance(answer, Tensor) else answer))
+            return list(map(np.asarray, trees.find(Tensor, answer)))
 
         return act
 

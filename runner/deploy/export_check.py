@@ -9,16 +9,17 @@ from torch import Tensor
 
 from runner.core.errors import TrainingError, UsageError
 from runner.core.noise import GlobalStreams
-from runner.core.spaces import Array, Space
+from runner.core.spaces import Array, Space, leaves
 from runner.core.spaces.masks import MASK
-from runner.core.spaces.records import as_value, pack
+from runner.core.spaces.records import as_value, entry_at, pack
+from runner.policies.acting import acting_space
 from runner.policies.agent import Agent
 from runner.policies.base import Policy
 from runner.runs.archive import load_tree
 
 TOLERANCE = 1e-4
 _CHECKED = 64  # observations from the space, beside those that the checkpoint has from the env
-STATE, NEXT_STATE = "state", "next_state"
+STATE, NEXT_STATE, REWARD = "state", "next_state", "reward"
 
 Arrays: TypeAlias = dict[str, Array]
 
@@ -54,7 +55,8 @@ def _copes_with(policy: Policy, record: Array) -> bool:
         for hook in hooks:
             hook.remove()
     has_nan = any(each.isnan().any() for each in outputs if isinstance(each, Tensor))
-    return bool(np.isfinite(action).all()) and not has_nan
+    parts = _named_parts(policy.action_space, [action]).values()
+    return all(np.isfinite(part).all() for part in parts) and not has_nan
 
 
 def _sample(space: Space, rng: np.random.Generator, name: str = "") -> Any:
@@ -77,24 +79,44 @@ def _sample(space: Space, rng: np.random.Generator, name: str = "") -> Any:
     return space.sample()
 
 
+def action_paths(space: Space) -> dict[str, tuple[str, ...]]:
+    """Return each part of an action by the name of its output: action, or such as action.move."""
+    named = {".".join(("action", *path)): path for path, _ in leaves(space)}
+    if len(named) < len(list(leaves(space))):
+        raise UsageError(f"Two parts of the action would share a name, in {space}.")
+    return named
+
+
+def _named_parts(space: Space, actions: list[Any]) -> Arrays:
+    return {
+        name: np.array([entry_at(space, action, path) for action in actions])
+        for name, path in action_paths(space).items()
+    }
+
+
+def rewards_for(records: Array) -> Array:
+    """Return a reward to come with each observation of an episode, whose first has none."""
+    return np.append(0, np.random.default_rng(0).normal(size=len(records) - 1)).astype(np.float32)
+
+
 def answers_of(policy: Policy, records: Array) -> Arrays:
-    """Return the agent's actions, and its states too if it carries any in tests."""
-    space, turns = policy.observation_space, []
+    """Return the agent's actions, as if in one episode, and its states if it carries any."""
+    space, turns = acting_space(policy), []
     for seed in (0, 1):
         agent, actions, states = Agent(policy), [], []
         start = agent._state
         with GlobalStreams.forked(seed):
-            for n in range(len(records)):
-                actions.append(agent.act(as_value(space, records[[n]])))
+            for n, reward in enumerate(rewards_for(records)):
+                actions.append(agent.act(as_value(space, records[[n]]), reward=reward))
                 states.append(agent._state[0].numpy().copy())
-        turns.append(np.array(actions))
-    if not np.array_equal(turns[0], turns[1], equal_nan=True):
+        turns.append(_named_parts(policy.action_space, actions))
+    if not all(np.array_equal(turns[0][k], turns[1][k], equal_nan=True) for k in turns[0]):
         raise UsageError(
             f"{type(policy).__name__} acts at random even in tests, so no file could be checked "
             "against it. Only an agent that is deterministic in tests can be exported."
         )
     carried = {} if agent._state is start else {NEXT_STATE: np.array(states)}
-    return {"action": turns[0], **carried}
+    return turns[0] | carried
 
 
 def largest_difference(actions: Array, expected: Array) -> float:

@@ -16,7 +16,7 @@ from runner.config.tested_env import as_tested, without_test_settings
 from runner.core.errors import UsageError
 from runner.core.memory import check_fits
 from runner.core.noise import Noise
-from runner.core.spaces import Array
+from runner.core.spaces import Array, pick
 from runner.core.streams import Stream, spawn_seed
 from runner.datasets.dataset import Dataset
 from runner.deploy.opening import open_run
@@ -34,26 +34,27 @@ class _Recorded(Actor):
         self._agent = PolicyActor(policy, 1, engine, None)
         random = Random(policy.observation_space, policy.action_space)
         self._random = PolicyActor(random, 1, engine, Noise(seed))
-        self._map = random.action_map  # linear, where the agent's may squash
+        self._maps = random.action_map.arrays()  # linear, where the agent's may squash
         self._noise, self._rng = noise, np.random.default_rng(seed)
+        self.takes_rewards = self._agent.takes_rewards
 
     def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
-        _, actions, _ = self._agent.act(obs, env_ids)
-        if self._noise and self._map.continuous:
-            actions = self._shaken(actions)
-        elif self._noise and self._rng.random() < self._noise:
-            _, actions, _ = self._random.act(obs, env_ids)
+        actions = self._agent.act(obs, env_ids)[1].copy()
+        for path, to_env in self._maps.items() if self._noise else ():
+            part = pick(actions, path)
+            if to_env.continuous:
+                scaled = to_env.flat(to_env.inverse(torch.tensor(part)))
+                shift = torch.from_numpy(self._rng.normal(0, self._noise, tuple(scaled.shape)))
+                part[...] = to_env(scaled + shift).numpy()
+            elif self._rng.random() < self._noise:
+                part[...] = pick(self._random.act(obs, env_ids)[1], path)
         return actions, actions, None
-
-    def _shaken(self, actions: Array) -> Array:
-        to_env = self._map
-        scaled = to_env.flat(to_env.inverse(torch.tensor(actions)))
-        shift = torch.from_numpy(self._rng.normal(0, self._noise, tuple(scaled.shape)))
-        shaken: Array = to_env(scaled + shift).numpy().astype(actions.dtype)
-        return shaken
 
     def begin_episodes(self, env_ids: Sequence[int]) -> None:
         self._agent.begin_episodes(env_ids)
+
+    def tell_rewards(self, env_ids: Sequence[int], rewards: Array) -> None:
+        self._agent.tell_rewards(env_ids, rewards)
 
 
 def record(run: SavedRun, steps: int, seed: int, noise: float = 0) -> tuple[Dataset, Summary]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import gymnasium as gym
 
-import runner.envs.chain  # noqa: F401  (registers its id)
+import runner.envs.chain
+import runner.envs.memory_tasks  # noqa: F401  (these register their ids)
 from runner.core.errors import UsageError, import_extra, install_hint
 from runner.core.ownership import is_users
 from runner.core.spaces.masks import MASK, choice_count, has_mask

@@ -25,7 +25,7 @@ from runner.launch.environments import (
     envs_for_tests,
     envs_for_training,
 )
-from runner.launch.policies import build_policy
+from runner.launch.policies import build_policy, prepare_policy
 from runner.policies.base import Policy
 from runner.replay.buffer import Buffer
 from runner.training import gpu
@@ -60,7 +60,7 @@ def build(config: Config, cleanup: ExitStack) -> Built:
     make_trainer = prepare(config["trainer"], "trainer", supplied=1)
     settings, seed = make_trainer.keywords, parallel.rank_seed(config["seed"])
     settings.update(parallel.trainer_share(settings, kind))
-    prepare(config["policy"], "policy", supplied=2)  # its faults need not wait for slow envs
+    prepare_policy(config)  # its faults need not wait for slow envs
 
     envs = test_envs = None
     if kind != "offline":

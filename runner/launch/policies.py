@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from runner.config.catalogue import check_spaces
+from runner.config.later_keys import left_to_python
 from runner.config.schema import Config
-from runner.config.targets import construct, prepare
+from runner.config.targets import construct, locate, prepare
 from runner.core.errors import UsageError
 from runner.core.noise import GlobalStreams
 from runner.core.spaces import Space
@@ -22,20 +23,31 @@ from runner.training.policy_state import PolicyState
 log = logging.getLogger(__name__)
 
 
+def prepare_policy(config: Config) -> "functools.partial[Any]":
+    """Return the policy's class with its checked settings. It still takes the two spaces."""
+    section = config["policy"]
+    unset = left_to_python(locate(section, "policy"), section)
+    return prepare(section, "policy", supplied=2, skip=unset)
+
+
 def build_policy(
     config: Config, observation_space: Space, action_space: Space, device: torch.device
 ) -> Policy:
     """Return a new policy in eval mode. Its weights are drawn from torch's global generator."""
-    make = prepare(config["policy"], "policy", supplied=2)
+    make = prepare_policy(config)
     kind: Any = make.func
     check_spaces(kind, observation_space, action_space)
-    if make.keywords.get("encoder") and config.get("env", {}).get("action_mask") == "method":
+    if (
+        callable(make.keywords.get("encoder"))
+        and config.get("env", {}).get("action_mask") == "method"
+    ):
         make.keywords["encoder"] = functools.partial(Unmasked, make.keywords["encoder"])
     usual = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)  # whatever the program that loads an agent has chosen
     try:
         with device:
             policy: Policy = construct(make, "policy", observation_space, action_space)
+        construct(policy._check_built, "policy")
     finally:
         torch.set_default_dtype(usual)
     policy.eval()  # a module's own train() need not return anything

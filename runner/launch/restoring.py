@@ -12,6 +12,7 @@ from runner.core.errors import UsageError
 from runner.core.noise import GlobalStreams
 from runner.launch.datasets import preload
 from runner.launch.policies import build_policy
+from runner.launch.policy_checks import check_new_policy
 from runner.launch.saved import SavedRun
 from runner.launch.warm_start import init_from
 from runner.policies import Policy
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 def prime(loop: Loop, config: Config) -> Config:
     """Give a run at step 0 its first weights and data, and return the config with their paths."""
     policy = loop.trainer.policy
+    check_new_policy(policy, config)
     if config["init_from"]:
         config = config | {"init_from": init_from(policy, config["init_from"])}
     return preload(config, loop.trainer.parts.buffer, policy)

@@ -141,3 +141,26 @@ class Gaussian:
         # log(1 - tanh²), in a form that stays finite where tanh saturates
         log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
         return raw.tanh(), (-0.5 * z.square() - self.log_std - _LOG_ROOT_TWO_PI - log_slope).sum(-1)
+
+
+class Hybrid:
+    """Independent choices and amounts. In an action the choices come first, as whole floats."""
+
+    def __init__(self, choices: MultiCategorical, amounts: Gaussian) -> None:
+        self.choices, self.amounts = choices, amounts
+
+    def sample(self, noise: Noise | None) -> Tensor:
+        return torch.cat([self.choices.sample(noise).float(), self.amounts.sample(noise)], -1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        chosen, amounts = action.tensor_split([len(self.choices.parts)], -1)
+        return self.choices.log_prob(chosen.long()) + self.amounts.log_prob(amounts)
+
+    def entropy(self) -> Tensor:
+        return self.choices.entropy() + self.amounts.entropy()
+
+    def kl(self, other: Self) -> Tensor:
+        return self.choices.kl(other.choices) + self.amounts.kl(other.amounts)
+
+    def frozen(self) -> Self:
+        return type(self)(self.choices.frozen(), self.amounts.frozen())

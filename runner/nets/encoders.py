@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from runner.core import trees
-from runner.core.spaces import Space, children, leaves, pick
+from runner.core.spaces import Array, Space, children, leaves, pick
 from runner.core.spaces.masks import UNMASKED
 from runner.core.spaces.padding import ITEMS, PRESENT, is_padded
 from runner.core.spaces.records import record_type
@@ -18,6 +18,8 @@ from runner.engine.mirror import Mirror
 
 # A tensor, or for Dict and Tuple spaces nested dicts of tensors. The first dimension is the batch.
 Obs: TypeAlias = Any
+# From an image's channels and its shorter side to the layers for it.
+Convolutions: TypeAlias = Callable[[int, int], nn.Sequential]
 
 # Filters, kernel and stride. The first is from Mnih et al., 2015, and needs 36 pixels a side.
 _LARGE_CONVS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -76,22 +78,27 @@ def _sides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[-3:-1] if _channels_last(shape) else shape[-2:]
 
 
+def _plain_convolutions(channels: int, side: int) -> nn.Sequential:
+    medium_or_small = _MEDIUM_CONVS if side >= _MEDIUM_SIDE else _SMALL_CONVS
+    layers = nn.Sequential()
+    for filters, kernel, stride in _LARGE_CONVS if side >= _LARGE_SIDE else medium_or_small:
+        conv = nn.Conv2d(channels, filters, kernel, stride)
+        nn.init.orthogonal_(conv.weight, math.sqrt(2))
+        nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
+        layers.extend([conv, nn.ReLU()])
+        channels = filters
+    return layers
+
+
 class Pixels(nn.Module):
     """Convolutions over an image in either channel order. Stacked frames are further channels."""
 
-    def __init__(self, space: spaces.Box) -> None:
+    def __init__(self, space: spaces.Box, convolutions: Convolutions = _plain_convolutions) -> None:
         super().__init__()
         self._sides, self._channels_last = _sides(space.shape), _channels_last(space.shape)
         self._most = max(1, int(space.high.max())) if space.dtype == np.uint8 else 1
-        channels, side = math.prod(space.shape) // math.prod(self._sides), min(self._sides)
-        medium_or_small = _MEDIUM_CONVS if side >= _MEDIUM_SIDE else _SMALL_CONVS
-        self.layers = nn.Sequential()
-        for filters, kernel, stride in _LARGE_CONVS if side >= _LARGE_SIDE else medium_or_small:
-            conv = nn.Conv2d(channels, filters, kernel, stride)
-            nn.init.orthogonal_(conv.weight, math.sqrt(2))
-            nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
-            self.layers.extend([conv, nn.ReLU()])
-            channels = filters
+        channels = math.prod(space.shape) // math.prod(self._sides)
+        self.layers = convolutions(channels, min(self._sides))
 
     def forward(self, x: Tensor) -> Tensor:
         images = (x.movedim(-1, -3) if self._channels_last else x).contiguous()
@@ -143,9 +150,11 @@ def _one_of(stacked: Space) -> Space:
 class Encoder(nn.Module):
     """The default: each part of the observation as its space suggests, side by side."""
 
-    def __init__(self, observation_space: Space) -> None:
+    def __init__(
+        self, observation_space: Space, convolutions: Convolutions = _plain_convolutions
+    ) -> None:
         super().__init__()
-        self._paths, parts = zip(*_parts(observation_space, ()), strict=True)
+        self._paths, parts = zip(*_parts(observation_space, (), convolutions), strict=True)
         self.parts = nn.ModuleList(parts)
 
     def forward(self, obs: Obs) -> Tensor:
@@ -154,17 +163,19 @@ class Encoder(nn.Module):
         return features[0] if len(features) == 1 else torch.cat(features, -1)
 
 
-def _parts(space: Space, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], nn.Module]]:
+def _parts(
+    space: Space, path: tuple[str, ...], convolutions: Convolutions
+) -> Iterator[tuple[tuple[str, ...], nn.Module]]:
     if is_padded(space):
         yield path, Items(space)
     elif inner := children(space):
         for key, part in inner.items():
-            yield from _parts(part, (*path, key))
+            yield from _parts(part, (*path, key), convolutions)
     else:
-        yield path, _leaf_encoder(space)
+        yield path, _leaf_encoder(space, convolutions)
 
 
-def _leaf_encoder(space: Space) -> nn.Module:
+def _leaf_encoder(space: Space, convolutions: Convolutions) -> nn.Module:
     if isinstance(space, spaces.Discrete):
         return OneHot(space.n, space.start)
     if isinstance(space, spaces.MultiDiscrete):
@@ -173,7 +184,7 @@ def _leaf_encoder(space: Space) -> nn.Module:
         # Other numbers count as a picture only where they could hardly be a table.
         axes, side = (2, _SMALL_SIDE) if space.dtype == np.uint8 else (3, _MEDIUM_SIDE)
         if len(space.shape) >= axes and min(_sides(space.shape)) >= side:
-            return Pixels(space)
+            return Pixels(space, convolutions)
     return Flat(space)
 
 
@@ -189,11 +200,17 @@ class Unmasked(nn.Module):
         return features
 
 
+def blank_observations(space: Space, count: int) -> Array:
+    """Return records of zeros, or of a discrete part's first value, to try a network on."""
+    blank = np.zeros(count, record_type(space))
+    for path, leaf in leaves(space):
+        pick(blank, path)[...] = getattr(leaf, "start", 0)
+    return blank
+
+
 def feature_size(encoder: nn.Module, observation_space: Space) -> int:
     """Return the size of an encoder's output, from a trial, so that it need not declare it."""
-    blank = np.zeros(2, record_type(observation_space))
-    for path, leaf in leaves(observation_space):
-        pick(blank, path)[...] = getattr(leaf, "start", 0)
+    blank = blank_observations(observation_space, 2)
     with torch.no_grad():
         encoder.eval()  # a module's own train() need not return it
         features = encoder(Mirror(blank, torch.get_default_device()).tensors)

@@ -47,12 +47,20 @@ class EnsembleLayerNorm(nn.Module):
         return nn.functional.layer_norm(x, x.shape[-1:]) * self.weight + self.bias
 
 
+class Members(nn.ModuleList):
+    """An ensemble of any modules, run one after another: batch, in -> members, batch, out."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.stack([member(x) for member in self])
+
+
 def mlp(
     sizes: Sequence[int],
     outputs: int | None,
     activation: Activation,
     *,
     layer_norm: bool = False,
+    dropout: float = 0.0,
     members: int | None = None,
     single: Callable[[int, int], nn.Module] = nn.Linear,
 ) -> nn.Sequential:
@@ -70,6 +78,8 @@ def mlp(
         if layer_norm:
             stack.append(EnsembleLayerNorm(size, members) if members else nn.LayerNorm(size))
         stack.append(ACTIVATIONS[activation]())
+        if dropout:
+            stack.append(nn.Dropout(dropout))
     return stack if outputs is None else stack.append(linear(sizes[-1], outputs))
 
 
@@ -102,10 +112,13 @@ class Network(nn.Module):
 
     __call__: Callable[..., Tensor]
 
-    def __init__(self, encoder: nn.Module, layers: nn.Sequential, size: int) -> None:
+    def __init__(
+        self, encoder: nn.Module, layers: nn.Sequential, size: int, inputs: int | None = None
+    ) -> None:
         super().__init__()
         self.encoder, self.layers = encoder, layers
         self.size = size  # of the output
+        self.inputs = inputs  # of the layers, where that is known
 
     def forward(self, obs: Obs, action: Tensor | None = None) -> Tensor:
         features = self.encoder(obs)
@@ -120,6 +133,9 @@ class Network(nn.Module):
 
     def first_member(self, obs: Obs, action: Tensor) -> Tensor:
         """Return [1, batch, outputs] of an ensemble's first member, without the others' work."""
+        if isinstance(members := self.layers[0], Members):
+            alone: Tensor = members[0](torch.cat([self.encoder(obs), action], -1))
+            return alone[None]
         first = {name: part[:1] for name, part in self.layers.named_parameters("layers")}
         out: Tensor = torch.func.functional_call(self, first, (obs, action))
         return out

@@ -71,9 +71,13 @@ class Normalizer(nn.Module):
 
     def forward(self, obs: Obs) -> Obs:
         for path, moments in zip(self._paths, self.moments, strict=True):
-            obs = _with_leaf(obs, path, moments(pick(obs, path)))
+            obs = _with_leaf(obs, path, moments)
         return obs
 
 
-def _with_leaf(tree: Obs, path: tuple[str, ...], leaf: Tensor) -> Obs:
-    return {**tree, path[0]: _with_leaf(tree[path[0]], path[1:], leaf)} if path else leaf
+def _with_leaf(tree: Obs, path: tuple[str, ...], moments: Moments) -> Obs:
+    if not path:
+        return moments(tree)
+    if path[0] not in tree:  # an agent need not be given what is for its critics only
+        return tree
+    return {**tree, path[0]: _with_leaf(tree[path[0]], path[1:], moments)}

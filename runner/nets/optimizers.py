@@ -1,6 +1,6 @@
 """Optimizers as plain tensor code on one flat vector, so that a step can be traced."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -85,7 +85,7 @@ class Optimizer(nn.Module):
     """Steps a set of parameters, each of them once, however many networks share it.
 
     The parameters become views of one vector, `weights`. So a policy is built on its device,
-    and is not moved afterwards.
+    and is not moved afterwards. A parameter in `own_rates` has that learning rate, and not `lr`.
     """
 
     is_paused = False  # so that an update only computes its losses
@@ -96,6 +96,7 @@ class Optimizer(nn.Module):
         rule: Callable[[int], nn.Module],
         lr: Rate,
         max_grad_norm: Rate | None = None,
+        own_rates: Mapping[Any, Rate] | None = None,
     ) -> None:
         super().__init__()
         self._trained = [p for p in dict.fromkeys(parameters) if p.requires_grad]
@@ -106,6 +107,7 @@ class Optimizer(nn.Module):
         nn.utils.vector_to_parameters(self._vector, self._trained)
         self._homes = [parameter.data for parameter in self._trained]
         self.rule, self.lr, self.max_grad_norm = rule(len(self._vector)), lr, max_grad_norm
+        self._own_rates = [(own_rates or {}).get(parameter) for parameter in self._trained]
 
     @staticmethod
     def has_taken(parameter: Tensor) -> bool:
@@ -153,9 +155,16 @@ class Optimizer(nn.Module):
             grad = grad * (self.max_grad_norm.value / (norm + 1e-6)).clamp(max=1)
         weights = self.weights
         frozen = [(part, part.clone()) for part in self._frozen_parts()]
-        self.rule(weights, grad, self.lr.value)
+        self.rule(weights, grad, self._rates())
         for part, values in frozen:  # momentum and weight decay would move them even so
             part.copy_(values)
+
+    def _rates(self) -> Tensor:
+        """Return the learning rate, or one for each weight if they differ."""
+        if not any(self._own_rates):
+            return self.lr.value
+        pairs = zip(self._own_rates, self._trained, strict=True)
+        return torch.cat([(rate or self.lr).value.expand(p.numel()) for rate, p in pairs])
 
     def _frozen_parts(self) -> Iterator[Tensor]:
         """Yield the weights and the moments of the parameters that have been frozen since."""

@@ -9,13 +9,13 @@ from gymnasium import spaces
 from torch import Tensor
 
 from runner.core.memory import blocks
-from runner.core.spaces import Array
+from runner.core.spaces import Array, leaves, pick
 from runner.core.spaces.batches import split_masks, split_observations
 from runner.core.spaces.masks import MASK, UNMASKED, with_mask
 from runner.core.spaces.padding import padded
-from runner.core.spaces.records import pack, record_type
+from runner.core.spaces.records import action_type, as_value, env_action, pack, record_type
 from runner.engine.mirror import Mirror
-from runner.policies.acting import decide
+from runner.policies.acting import acting_space, carried_size, decide, takes_reward
 from runner.policies.base import Policy
 
 _MOST_AT_ONCE = 1024  # observations, which bounds the memory that a network needs
@@ -30,49 +30,60 @@ class Agent:
         self.reset()
         self.observation_space = policy.observation_space
         self.action_space = policy.action_space
-        space = self.observation_space
+        space = self._space = acting_space(policy)
         self._takes_masks = isinstance(space, spaces.Dict) and set(space) == {MASK, UNMASKED}
 
     def reset(self) -> None:
-        """Begin an episode. Only a policy that carries state from step to step needs it."""
-        self._state = torch.zeros(1, self._policy.state_size, dtype=torch.float32)
+        """Begin an episode. An agent with memory needs this, or it carries the last one on."""
+        self._state = torch.zeros(1, carried_size(self._policy), dtype=torch.float32)
+        self._has_acted = False
 
-    def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+    def act(
+        self, observation: Any, info: Mapping[str, Any] | None = None, *, reward: Any = None
+    ) -> Any:
         """Return the env's action for one raw observation, without exploration.
 
-        An agent that was trained with the action masks in `info` needs that too.
+        An agent that was trained with the action masks in `info` needs that too. One with
+        rewards as an input needs the `reward` that came with the observation, but for the first.
         """
+        rewards = torch.zeros(1, dtype=torch.float32)
+        if self._has_acted and takes_reward(self._policy):
+            if reward is None:
+                raise ValueError(
+                    "this agent has rewards as an input: call act(observation, reward=reward), "
+                    "and reset() before each episode"
+                )
+            rewards += float(reward)
         observation = self._with_mask(observation, info, "act(observation, info)")
         try:
             record = self._record(observation)
         except ValueError as error:
             raise ValueError(
-                f"not an observation of {self.observation_space}: {error}. For several, there is "
-                "act_batch."
+                f"not an observation of {self._space}: {error}. For several, there is act_batch."
             ) from None
-        (action,), state = self._decide(record, self._state)
-        self._state = self._state if state is None else state
-        return int(action) if isinstance(self.action_space, spaces.Discrete) else np.asarray(action)
+        (action,), state = self._decide(record, self._state, rewards)
+        self._state, self._has_acted = self._state if state is None else state, True
+        return env_action(self.action_space, action)
 
-    def act_batch(self, observations: Any, infos: Any = None) -> Array:
+    def act_batch(self, observations: Any, infos: Any = None) -> Any:
         """Return an array with the action that `act` would give for each observation.
 
         `observations` and `infos` are lists, or are stacked as a Gymnasium vector env gives them.
+        Dict and Tuple actions are stacked in that way too.
         """
-        if self._policy.state_size:
+        if carried_size(self._policy):
             raise ValueError("this agent carries state through an episode: call act for each step")
         try:
             records = self._records(observations, infos)
         except ValueError as error:
-            raise ValueError(
-                f"not a batch of observations of {self.observation_space}: {error}"
-            ) from None
-        space = self.action_space
-        actions = np.empty((len(records), *(space.shape or ())), space.dtype)
+            raise ValueError(f"not a batch of observations of {self._space}: {error}") from None
+        actions = np.empty(len(records), action_type(self.action_space, for_env=True))
         for block in blocks(len(records), _MOST_AT_ONCE):
             part = records[block]
-            actions[block], _ = self._decide(part, torch.zeros(len(part), 0))
-        return actions
+            actions[block], _ = self._decide(
+                part, torch.zeros(len(part), 0), torch.zeros(len(part))
+            )
+        return as_value(self.action_space, actions, lambda _, part: np.ascontiguousarray(part))
 
     def _with_mask(self, observation: Any, info: Mapping[str, Any] | None, call: str) -> Any:
         if not self._takes_masks:
@@ -84,10 +95,10 @@ class Agent:
         return observation
 
     def _record(self, observation: Any) -> Array:
-        return pack(self.observation_space, padded(self.observation_space, observation))
+        return pack(self._space, padded(self._space, observation))
 
     def _records(self, batch: Any, infos: Any) -> Array:
-        space: Any = self.observation_space
+        space: Any = self._space
         kind = record_type(space)
         is_stacked = isinstance(batch, np.ndarray) and batch.ndim and batch.shape[1:] == space.shape
         if is_stacked and not kind.names:
@@ -105,11 +116,16 @@ class Agent:
             records[place] = self._record(row)[0]
         return records
 
-    def _decide(self, records: Array, state: Tensor) -> tuple[Array, Tensor | None]:
+    def _decide(
+        self, records: Array, state: Tensor, rewards: Tensor
+    ) -> tuple[Array, Tensor | None]:
         with torch.no_grad():
             obs = Mirror(records, torch.device("cpu")).tensors
-            decision = decide(self._policy, obs, state, None)
-        return np.asarray(decision.env_action.numpy(), self.action_space.dtype), decision.state
+            decision = decide(self._policy, obs, state, rewards, None)
+        actions = np.zeros(len(records), action_type(self.action_space, for_env=True))
+        for path, _ in leaves(self.action_space):
+            pick(actions, path)[...] = pick(decision.env_action, path).numpy()
+        return actions, decision.state
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """Return the weights, the targets, the optimizers' moments and the running statistics."""

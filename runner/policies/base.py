@@ -1,6 +1,6 @@
 """What every policy is: how to act, and which updates to run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -9,13 +9,16 @@ from torch import Tensor, nn
 
 from runner.core.errors import UsageError
 from runner.core.noise import Noise
-from runner.core.spaces import Space, leaves
-from runner.core.spaces.masks import MASK, has_mask
-from runner.nets.actions import ActionMap
+from runner.core.spaces import Space, children, leaves
+from runner.core.spaces.hiding import Path
+from runner.core.spaces.masks import MASK, choice_count, has_mask
+from runner.nets.actions import action_map_for
 from runner.nets.encoders import Obs
 from runner.nets.normalizers import Normalizer
+from runner.policies.recurrence import Recurrence
 from runner.replay.buffer import Buffer
 from runner.replay.samplers import Sampler
+from runner.replay.windows import WindowSampler
 
 __all__ = ["Act", "Batch", "Losses", "Noise", "Obs", "Policy", "Space", "Update"]
 
@@ -24,6 +27,7 @@ Losses: TypeAlias = dict[str, Tensor]
 Update: TypeAlias = Callable[[Any, Noise], Losses]
 
 ALL_ACTIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+MIXED_ACTIONS = (spaces.Dict, spaces.Tuple)  # that have both discrete and continuous parts
 # Finite, so that a masked action's probability of 0 times its log is 0 and not NaN.
 _FORBIDDEN = -1e30
 
@@ -82,6 +86,9 @@ class Policy(nn.Module):
     state_size = 0  # numbers that `act_from` carries through an episode, from zeros
     # What acting stores in each row, by name: the default, for rows that the policy did not choose.
     extra_fields: Mapping[str, Any] = MappingProxyType({})
+    _joint_actions: ClassVar[bool] = False  # it takes several choices as one Discrete action
+    _recurrence: Recurrence | None = None
+    _critic_only: Sequence[Path] = ()
 
     def __init__(
         self, observation_space: Space, action_space: Space, *, normalize_obs: bool = False
@@ -90,14 +97,14 @@ class Policy(nn.Module):
         if reason := self.refusal(observation_space, action_space):
             raise UsageError(f"The policy {type(self).__name__} {reason}.")
         self.observation_space, self.action_space = observation_space, action_space
-        self.action_map = ActionMap(action_space)
+        self.action_map = action_map_for(action_space, joint=self._joint_actions)
         self.normalizer = Normalizer(observation_space) if normalize_obs else None
         self._masked = has_mask(observation_space) and not self.action_map.continuous
 
     @classmethod
     def refusal(cls, observation_space: Space, action_space: Space) -> str | None:
         """Return why it cannot handle these spaces, in words that follow its name, or None."""
-        if not isinstance(action_space, cls.action_spaces):
+        if not issubclass(flat_kind(action_space), cls.action_spaces):
             return f"cannot act in {action_space}"
         if cls.tabular:
             parts = [leaf for path, leaf in leaves(observation_space) if path != (MASK,)]
@@ -123,7 +130,9 @@ class Policy(nn.Module):
 
     def make_sampler(self, buffer: Buffer, batch_size: int) -> Sampler:
         """Return what draws its batches from a buffer or a dataset."""
-        return Sampler(buffer, batch_size)
+        if (memory := self._recurrence) is None:
+            return Sampler(buffer, batch_size)
+        return WindowSampler(buffer, batch_size, memory.length, memory.burn_in, self.n_step)
 
     def observe(self, raw: Obs) -> Obs:
         """Return raw observations as `act` and the updates get them, normalised if need be."""
@@ -131,4 +140,19 @@ class Policy(nn.Module):
 
     def allowed(self, scores: Tensor, obs: Obs) -> Tensor:
         """Return the actions' scores, made hugely negative where the mask forbids them."""
-        return scores.masked_fill(obs[MASK] == 0, _FORBIDDEN) if self._masked else scores
+        if not self._masked:
+            return scores
+        return scores.masked_fill(self.action_map.forbidden(obs[MASK]), _FORBIDDEN)
+
+    def _check_built(self) -> None:
+        """Raise ValueError for a setting that the finished policy has made no use of."""
+
+
+def flat_kind(action_space: Space) -> type[Space]:
+    """Return the kind of space that a policy sees: a Dict or Tuple of one kind counts as that."""
+    if not isinstance(action_space, MIXED_ACTIONS) or not children(action_space):
+        return type(action_space)
+    if not choice_count(action_space):
+        return spaces.Box
+    mixed = any(isinstance(leaf, spaces.Box) for _, leaf in leaves(action_space))
+    return type(action_space) if mixed else spaces.MultiDiscrete

@@ -92,6 +92,12 @@ class Rings:
         first: Array = (places == oldest[env_ids]) | self._ends_episode(before)
         return np.where(first, rows, before)
 
+    def shifted(self, indices: Array, steps: Array) -> Array:
+        """Return the rows that many places on in their rings, the oldest after the newest."""
+        env_ids, places = np.divmod(indices, self._capacity)
+        moved: Array = indices - places + (places + steps) % np.take(self._sizes(), env_ids)
+        return moved
+
     def unfinished(self) -> Array:
         """Return the rows of the episodes that have not ended, env by env, and oldest first."""
         return np.concatenate([self._open_episode(env_id) for env_id in range(self.num_envs)])

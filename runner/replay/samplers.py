@@ -5,6 +5,8 @@ discount and a weight, or on-policy the advantage and the other estimates.
 """
 
 import operator
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ class Sampler:
 
     A subclass overrides `draw` to choose other rows, or `read` to change what they hold.
     """
+
+    _context: Mapping[str, Array] = MappingProxyType({})  # what a memory needs beside the rows
 
     def __init__(self, buffer: Buffer, batch_size: int) -> None:
         self.buffer, self.sample = buffer, Sample(buffer.row_type, batch_size)
@@ -70,6 +74,8 @@ class Sampler:
 
 class MinibatchSampler:
     """Copies chosen rows of a rollout, with the policy's estimates for them as the factors."""
+
+    context: Mapping[str, Array] = MappingProxyType({})
 
     def __init__(self, row_type: np.dtype[Any], estimate_type: np.dtype[Any], size: int) -> None:
         self.rows, self.factors = np.zeros(size, row_type), np.zeros(size, estimate_type)

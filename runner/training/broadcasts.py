@@ -7,6 +7,7 @@ from torch.overrides import TorchFunctionMode
 
 from runner.core import trees
 from runner.core.errors import UsageError
+from runner.nets.memory import History
 
 
 class RowsAgainstRows(TorchFunctionMode):
@@ -15,7 +16,8 @@ class RowsAgainstRows(TorchFunctionMode):
     def __init__(self, batch: Any, update: str) -> None:
         super().__init__()
         self._update, self._rows = update, len(batch.action)
-        self._derived = {id(tensor): tensor for tensor in trees.find(Tensor, [batch, batch.extras])}
+        fields = [each.current if isinstance(each, History) else each for each in batch]
+        self._derived = {id(each): each for each in trees.find(Tensor, [fields, batch.extras])}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

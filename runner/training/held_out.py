@@ -9,7 +9,9 @@ import numpy as np
 from runner.core.noise import GlobalStreams, Noise
 from runner.core.spaces import Array
 from runner.nets.optimizers import Optimizer
-from runner.policies.base import Batch
+from runner.policies.base import Batch, Policy
+from runner.replay.samplers import Sampler
+from runner.replay.windows import WindowSampler
 from runner.training.learner import BatchTensors
 from runner.training.replay_learner import ReplayLearner
 
@@ -41,8 +43,22 @@ class HeldOut:
 
     def __init__(self, learner: ReplayLearner, rows: Array, batch_size: int) -> None:
         self._learner, size = learner, min(batch_size, len(rows))
-        count = min(len(rows) // size, _MOST_BATCHES)
-        self._batches = np.random.default_rng(_SEED).choice(rows, (count, size), replace=False)
+        count, rng = min(len(rows) // size, _MOST_BATCHES), np.random.default_rng(_SEED)
+        self._trained_on = ~np.isin(np.arange(len(learner.sampler.buffer)), rows)
+        if isinstance(learner.sampler, WindowSampler):
+            sampler = self._sampler(learner.policy, batch_size)
+            self._batches = np.zeros((count, batch_size), np.int64)
+            for batch in self._batches:
+                sampler.draw(rng)
+                batch[:] = sampler.sample.indices
+        else:
+            self._batches = rng.choice(rows, (count, size), replace=False)
+
+    def _sampler(self, policy: Policy, size: int) -> Sampler:
+        sampler = policy.make_sampler(self._learner.sampler.buffer, size)
+        if isinstance(sampler, WindowSampler):  # whose lanes run on into the rows around them
+            sampler.hold_out(self._trained_on)
+        return sampler
 
     def losses(self) -> dict[str, float]:
         """Return the mean of each loss that the updates report.
@@ -54,8 +70,9 @@ class HeldOut:
         for optimizer in (each for each in policy.modules() if isinstance(each, Optimizer)):
             optimizer.is_paused = True
         with GlobalStreams.forked(_SEED):
-            sampler = policy.make_sampler(learner.sampler.buffer, self._batches.shape[1])
-            tensors = BatchTensors(learner, Batch, sampler.sample.rows, sampler.sample.factors)
+            sampler = self._sampler(policy, self._batches.shape[1])
+            sample = sampler.sample
+            tensors = BatchTensors(learner, Batch, sample.rows, sample.factors, sampler._context)
             noise = Noise(_SEED, learner.engine.device)
             for indices in self._batches:
                 sampler.sample.indices[:], sampler.sample.weight[:] = indices, 1

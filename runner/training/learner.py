@@ -1,7 +1,7 @@
 """Runs a policy's updates on the batches that a sampler fills, and counts them."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +20,9 @@ from runner.engine.mirror import Mirror
 from runner.nets.diagnostics import gathered
 from runner.nets.optimizers import Optimizer
 from runner.nets.target import modules_outside_targets
+from runner.policies.acting import stored_fields
 from runner.policies.base import Policy, Update
+from runner.policies.on_policy import OnPolicy
 from runner.training.broadcasts import RowsAgainstRows
 from runner.training.tally import LossTally
 
@@ -36,9 +38,19 @@ def preprocess(policy: Policy, batch: Any) -> Any:
 
 
 class BatchTensors:
-    """A sampler's `rows` and `factors` as fixed tensors, from which it makes a `batch_type`."""
+    """A sampler's `rows` and `factors` as fixed tensors, from which it makes a `batch_type`.
 
-    def __init__(self, learner: "Learner", batch_type: Any, rows: Array, factors: Array) -> None:
+    A policy with memory also needs the sampler's `context`, which says how the rows hang together.
+    """
+
+    def __init__(
+        self,
+        learner: "Learner",
+        batch_type: Any,
+        rows: Array,
+        factors: Array,
+        context: Mapping[str, Array],
+    ) -> None:
         self._transforms, self._batch_type, device = (
             learner.transforms,
             batch_type,
@@ -46,14 +58,16 @@ class BatchTensors:
         )
         self._rows, self._factors = Mirror(rows, device), Mirror(factors, device)
         self._columns = self._rows.tensors | self._factors.tensors
-        blank = blank_extras(learner.policy.extra_fields)
+        self._context = {name: Mirror(array, device) for name, array in context.items()}
+        self._mirrors = [self._rows, self._factors, *self._context.values()]
+        blank = blank_extras(stored_fields(learner.policy))
         if blank is not None and EXTRAS not in self._columns:  # a dataset has none
             self._columns[EXTRAS] = Mirror(blank.repeat(len(rows)), device).tensors
 
     def upload(self) -> None:
         """Bring the tensors up to date, after the sampler has filled its arrays."""
-        self._rows.upload()
-        self._factors.upload()
+        for mirror in self._mirrors:
+            mirror.upload()
 
     def batch(self, policy: Policy) -> Any:
         """Return the batch, after the learner's transforms."""
@@ -61,7 +75,12 @@ class BatchTensors:
         batch = self._batch_type(*fields, extras=dict(self._columns.get(EXTRAS, {})))
         for transform in self._transforms:
             batch = transform(policy, batch)
-        return batch
+        if (recurrence := policy._recurrence) is None:
+            return batch
+        context = {name: mirror.tensors for name, mirror in self._context.items()}
+        if isinstance(policy, OnPolicy):
+            return recurrence.in_chunks(batch, context["restart"])
+        return recurrence.in_windows(batch, context, policy.observe)
 
 
 class Learner:

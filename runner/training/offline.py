@@ -4,13 +4,12 @@ import logging
 from typing import Annotated, Any
 
 import numpy as np
-from gymnasium import spaces
 from pydantic import Field
 
 from runner.core.errors import UsageError
 from runner.core.settings import Count, NonNegative
-from runner.core.spaces import Array
-from runner.core.spaces.masks import MASK, has_mask
+from runner.core.spaces import Array, Space, leaves, pick
+from runner.core.spaces.masks import MASK, choice_sizes, has_mask
 from runner.datasets.dataset import Dataset
 from runner.training.held_out import HeldOut, choose_held_out
 from runner.training.replay_learner import ReplayLearner
@@ -60,8 +59,8 @@ class OfflineTrainer(Trainer):
         for start in range(0, len(dataset), step):
             rows, trained = dataset.rows[start : start + step], ~held[start : start + step]
             policy.action_map.scale_in_place(rows["action"])
-            if masked and isinstance(policy.action_space, spaces.Discrete):
-                _check_allowed(rows, start, dataset.name)
+            if masked and not policy.action_map.continuous:
+                _check_allowed(rows, policy.action_space, start, dataset.name)
             if policy.normalizer is not None and trained.any():
                 policy.normalizer.add(rows["obs"][trained])
 
@@ -106,9 +105,12 @@ def _set_apart(dataset: Dataset, share: float) -> Array:
     return held
 
 
-def _check_allowed(rows: Array, first_row: int, name: str) -> None:
+def _check_allowed(rows: Array, space: Space, first_row: int, name: str) -> None:
     """Refuse data that takes a masked action: its likelihood is 0, so no loss means anything."""
-    forbidden = np.flatnonzero(rows["obs"][MASK][np.arange(len(rows)), rows["action"]] == 0)
+    parts = (pick(rows["action"], path) for path, leaf in leaves(space) if choice_sizes(leaf))
+    chosen = np.concatenate([part.reshape(len(rows), -1) for part in parts], 1)
+    places = chosen + np.cumsum([0, *choice_sizes(space)[:-1]])
+    forbidden = np.flatnonzero((np.take_along_axis(rows["obs"][MASK], places, 1) == 0).any(1))
     if len(forbidden):
         raise UsageError(
             f"{name}: row {first_row + forbidden[0]:,} takes an action that its {MASK} "

@@ -10,6 +10,7 @@ from runner.policies.base import Batch, Policy
 from runner.replay.buffer import Buffer
 from runner.replay.prioritized import PrioritizedBuffer
 from runner.replay.samplers import Sampler
+from runner.replay.windows import WindowSampler
 from runner.training.learner import BatchTensors, Learner
 
 _UNSET = -np.inf  # stays in the TD errors if no update reports any
@@ -28,8 +29,15 @@ class ReplayLearner(Learner):
         self.sampler = policy.make_sampler(buffer, batch_size)
         if not isinstance(self.sampler, Sampler):
             raise UsageError(f"make_sampler must return a Sampler, and not {self.sampler!r}.")
+        if policy._recurrence and type(self.sampler) is not WindowSampler:
+            raise UsageError(
+                "policy.memory learns from windows of consecutive steps, so it cannot be used with "
+                f"{type(policy).__name__}'s own make_sampler."
+            )
         sample = self.sampler.sample
-        self._tensors = BatchTensors(self, Batch, sample.rows, sample.factors)
+        self._tensors = BatchTensors(
+            self, Batch, sample.rows, sample.factors, self.sampler._context
+        )
         self._td_errors = Mirror(np.full(batch_size, _UNSET, np.float32), engine.device)
         self._updates = [
             (
@@ -44,7 +52,7 @@ class ReplayLearner(Learner):
         """Take this many gradient steps, each on a new batch."""
         sampler, policy = self.sampler, self.policy
         for _ in range(gradient_steps):
-            if type(sampler) is Sampler:
+            if type(sampler) in (Sampler, WindowSampler):
                 sampler.draw(self.rng)
                 sampler.read(policy.gamma, policy.n_step)
             else:

@@ -10,13 +10,15 @@ import torch
 
 from runner.core.ownership import users_classes
 from runner.core.spaces import Array
-from runner.core.spaces.records import as_bytes
+from runner.core.spaces.records import EXTRAS, as_bytes
 from runner.engine.graphs import Engine, Graph
 from runner.engine.mirror import Mirror
 from runner.nets.diagnostics import gathered
 from runner.policies.base import Update
 from runner.policies.on_policy import Minibatch, OnPolicy
+from runner.policies.recurrence import STORED_STATE
 from runner.replay.samplers import MinibatchSampler
+from runner.replay.windows import ChunkSampler, chunked_order
 from runner.training.learner import BatchTensors, Learner
 
 _ESTIMATES = np.dtype([(name, np.float32) for name in Minibatch._fields[2:]])
@@ -72,8 +74,9 @@ class RolloutLearner(Learner):
             self._assess = engine.graph("assess", self._assess_chunk)
 
     def _new_stage(self, engine: Engine, size: int) -> _Stage:
-        sampler = MinibatchSampler(self._row_type, _ESTIMATES, size)
-        tensors = BatchTensors(self, Minibatch, sampler.rows, sampler.factors)
+        kind = ChunkSampler if self.policy._recurrence else MinibatchSampler
+        sampler = kind(self._row_type, _ESTIMATES, size)
+        tensors = BatchTensors(self, Minibatch, sampler.rows, sampler.factors, sampler.context)
         return _Stage(sampler, tensors, {u: self._graph(engine, u, tensors) for u in self._tallies})
 
     def learn(self, rows: Array) -> None:
@@ -102,7 +105,11 @@ class RolloutLearner(Learner):
         policy, rows = self.policy, self._chunk.tensors
         with torch.no_grad():
             obs, next_obs = policy.observe(rows["obs"]), policy.observe(rows["next_obs"])
-            results = policy.assess(obs, policy.action_map.flat(rows["action"]), next_obs)
+            action = policy.action_map.flat(rows["action"])
+            if recurrence := policy._recurrence:
+                obs = recurrence.moment(obs, rows[EXTRAS][STORED_STATE])
+                next_obs = recurrence.successor(obs, action, rows["reward"], next_obs)
+            results = policy.assess(obs, action, next_obs)
             for out, result in zip(self._assessed.tensors.values(), results, strict=True):
                 out.copy_(result)
 
@@ -119,7 +126,10 @@ class RolloutLearner(Learner):
         return assessed
 
     def minibatches(self) -> Iterator[None]:
-        order = self.rng.permutation(len(self.rows))
+        if recurrence := self.policy._recurrence:
+            order = chunked_order(len(self.rows), recurrence.length, self.rng)
+        else:
+            order = self.rng.permutation(len(self.rows))
         rows, estimates = as_bytes(self.rows), as_bytes(self.estimates)
         size = self._batch_size or len(order)
         for start in range(0, len(order), size):

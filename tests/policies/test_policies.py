@@ -12,7 +12,7 @@ from torch import nn
 
 from runner.core.spaces.description import describe, rebuild
 from runner.nets import Optimizer, Rate
-from runner.nets.actions import ActionMap
+from runner.nets.actions import ArrayMap
 from runner.nets.distributions import Gaussian
 from runner.nets.heads import ActionHead
 from runner.nets.normalizers import Moments
@@ -156,7 +156,7 @@ def test_discrete_distributions():
 
 
 def test_actions_are_mapped_to_the_bounds_and_back():
-    action_map = ActionMap(spaces.Box(np.float32([0, -1, -np.inf]), np.float32([10, 3, np.inf])))
+    action_map = ArrayMap(spaces.Box(np.float32([0, -1, -np.inf]), np.float32([10, 3, np.inf])))
     mapped = action_map(torch.tensor([[0, 0, 0], [1.5, -0.5, 7]]))
     assert mapped.tolist() == [[5, 1, 0], [10, 0, 7]]
     assert action_map.inverse(mapped).tolist() == [[0, 0, 0], [1, -0.5, 7]]

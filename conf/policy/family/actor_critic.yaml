@@ -1,5 +1,5 @@
 defaults:
-  - neural
+  - with_critics
   - _self_
 
 policy:
@@ -7,4 +7,3 @@ policy:
   n_step: 1
   tau: 0.005
   num_critics: 2
-  critic_lr: null

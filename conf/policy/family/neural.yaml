@@ -8,3 +8,12 @@ policy:
   optimizer: adam
   optimizer_kwargs: {}
   max_grad_norm: null
+  # A later key is null here, so that a policy of the user's may have one of that name too.
+  body: null
+  dropout: null
+  encoder_lr: null
+  memory: null
+  memory_size: null
+  memory_inputs: null
+  sequence_length: null
+  burn_in: null

@@ -1,5 +1,5 @@
 defaults:
-  - neural
+  - with_critics
   - _self_
   - override /trainer: onpolicy
   - override /buffer: null

@@ -22,7 +22,7 @@ def main(words: list[str]) -> int:
     from runner.deploy.export import export
 
     exported, say = export(run, options.output), console.out.print
-    count = len(exported.outputs["action"])
+    count = len(next(iter(exported.outputs.values())))
     say(
         f"Wrote {options.output}. On {count} observations, its actions differ from "
         f"the agent's by at most {exported.error:.2g}."
@@ -33,6 +33,8 @@ def main(words: list[str]) -> int:
             say(f"{side + ':':<9}{name}, {array.dtype} [{shape}]")
     if "next_state" in exported.outputs:
         say("The state is zeros at the start of an episode, and then the last step's next_state.")
+    if exported.takes_reward:
+        say("The reward is 0 at the start of an episode, and then the last step's.")
     if exported.outside:
         say(f"Left outside the file, for you to do in this order: {'; '.join(exported.outside)}.")
     else:

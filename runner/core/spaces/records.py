@@ -71,9 +71,29 @@ def unpack(records: Array) -> Any:
     return records if names is None else {name: unpack(records[name]) for name in names}
 
 
-def action_type(space: Space) -> np.dtype[Any]:
-    """Return how one action is stored: float32 for a Box, and int64 for the discrete kinds."""
-    return np.dtype((np.float32 if isinstance(space, spaces.Box) else np.int64, space.shape or ()))
+def action_type(space: Space, *, for_env: bool = False) -> np.dtype[Any]:
+    """Return how one action is stored: float32 for a Box, and int64 for the discrete kinds.
+
+    On its way to the env, each part has its space's own type.
+    """
+    if (parts := children(space)) is not None:
+        fields = [(key, action_type(part, for_env=for_env)) for key, part in parts.items()]
+        return np.dtype(fields, align=True)
+    stored = np.float32 if isinstance(space, spaces.Box) else np.int64
+    return np.dtype((space.dtype if for_env else stored, space.shape or ()))
+
+
+def env_action(space: Space, record: Any) -> Any:
+    """Return one record as its env takes it: with dicts and tuples, and an int for a Discrete."""
+    return as_value(
+        space, record, lambda leaf, x: int(x) if isinstance(leaf, spaces.Discrete) else np.array(x)
+    )
+
+
+def fill_records(space: Space, records: Array, batch: Any) -> None:
+    """Copy in a batch whose parts are stacked, as a vector env has them."""
+    for path, _ in leaves(space):
+        pick(records, path)[...] = entry_at(space, batch, path)
 
 
 def row_type(observation_space: Space, action_space: Space) -> np.dtype[Any]:

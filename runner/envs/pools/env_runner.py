@@ -12,7 +12,7 @@ from gymnasium.spaces import Discrete
 from runner.attributes import has_own_state
 from runner.core.errors import TrainingError
 from runner.core.spaces.conformance import MisfitError, checker, choice_checker
-from runner.core.spaces.records import as_value, pack
+from runner.core.spaces.records import as_value, env_action, pack
 from runner.core.streams import Stream, spawn_seed
 from runner.envs.commands import Command, CommandLog, repeat, settings
 from runner.envs.episode import Episode, episode_of
@@ -163,6 +163,8 @@ class EnvRunner:
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._replays:
             self._actions.append(action if type(action) is int else action.copy())
+        if type(action) is np.void:  # a record, for a Dict or a Tuple
+            action = env_action(self.env.action_space, action)
         raw_reward = None
         try:
             obs, raw_reward, terminated, truncated, info = self.env.step(action)

@@ -4,15 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from runner.core.errors import TrainingError
 from runner.core.settings import Count
-from runner.core.spaces import Array, Space, children
+from runner.core.spaces import Array
 from runner.core.spaces.conformance import Check, MisfitError, checker, choice_checker
-from runner.core.spaces.records import pack, row_type
+from runner.core.spaces.records import action_type, as_value, fill_records, pack, row_type
 from runner.core.streams import Stream, spawn_seed
 from runner.envs.episode import episode_of
 from runner.envs.pools.base import Arrivals, StaggeredPool
@@ -47,9 +46,7 @@ class NativePool(StaggeredPool):
         self.infos = [{} for _ in range(num_envs)]
         self._obs = self.rows["obs"].copy()  # as the vector env last gave them
         self._info: Mapping[str, Any] = {}
-        self._actions = np.zeros(
-            (num_envs, *(self.action_space.shape or ())), envs.action_space.dtype
-        )
+        self._actions = np.zeros(num_envs, action_type(self.action_space, for_env=True))
         self._totals, self._lengths = np.zeros(num_envs), np.zeros(num_envs, int)
         self._seed = spawn_seed(seed, Stream.ENVS)
         self._seeded = False
@@ -106,7 +103,8 @@ class NativePool(StaggeredPool):
         stepped, self._stepping = self._stepping, []
         assert self._live == set(stepped), "an env in mid-episode was given no action"
         self._steps += 1
-        obs, rewards, terminated, truncated, info = self._envs.step(self._actions.copy())
+        actions = as_value(self.action_space, self._actions, lambda _, part: part.copy())
+        obs, rewards, terminated, truncated, info = self._envs.step(actions)
         if np.shape(rewards) != (self.num_envs,):
             raise TrainingError("collector=native cannot reduce vector rewards. Use sync.")
         self._totals += rewards
@@ -139,7 +137,7 @@ class NativePool(StaggeredPool):
 
     def _take(self, batch: Any) -> None:
         self._hold(self._check_batch, batch)
-        _fill(self.observation_space, self._obs, batch)
+        fill_records(self.observation_space, self._obs, batch)
 
     def _hold(self, check: Check | None, value: Any, env_id: int | None = None) -> None:
         try:
@@ -190,14 +188,6 @@ class NativePool(StaggeredPool):
 
     def close(self) -> None:
         self._envs.close()
-
-
-def _fill(space: Space, records: Array, batch: Any) -> None:
-    parts = children(space)
-    if parts is None:
-        records[...] = batch
-    for key, part in (parts or {}).items():
-        _fill(part, records[key], batch[int(key) if isinstance(space, spaces.Tuple) else key])
 
 
 def _info_of(info: Mapping[str, Any], env_id: int) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from runner.core import signals, streams
 from runner.core.errors import TrainingError, UsageError
 from runner.core.ownership import users_classes
 from runner.core.spaces import Array, Space
-from runner.core.spaces.records import row_type
+from runner.core.spaces.records import action_type, row_type
 from runner.core.streams import Stream, spawn_seed
 from runner.core.workers import Parent
 from runner.envs.pools.base import Ended, LocalPool
@@ -26,7 +26,7 @@ _GRACE = 3.0  # seconds to close the envs, once the run is gone
 
 
 def _shared_type(observation_space: Space, action_space: Space, count: int) -> np.dtype[Any]:
-    actions = np.dtype((action_space.dtype or np.int64, action_space.shape or ()))
+    actions = action_type(action_space, for_env=True)
     rows = row_type(observation_space, action_space)
     return np.dtype([("rows", rows, (count,)), ("actions", actions, (count,))], align=True)
 

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from runner.core.settings import Count, Fraction, Scheduled, ScheduledFraction
 from runner.nets import Network, Rate, Target
-from runner.nets.actions import ActionMap
+from runner.nets.actions import action_map_for
 from runner.nets.diagnostics import note
 from runner.nets.distributions import select
 from runner.policies.base import Batch, Losses, Obs, Space
 from runner.policies.losses import assert_shape
-from runner.policies.neural import NeuralPolicy
+from runner.policies.with_critics import WithCritics
 
 
 def critic_loss(q: Tensor, target: Tensor, weight: Tensor) -> Losses:
@@ -29,7 +29,7 @@ def critic_loss(q: Tensor, target: Tensor, weight: Tensor) -> Losses:
     }
 
 
-class ActorCritic(NeuralPolicy):
+class ActorCritic(WithCritics):
     """The base of off-policy algorithms with an actor, `num_critics` critics and their target."""
 
     action_spaces: ClassVar[tuple[type[Space], ...]] = (spaces.Box,)
@@ -51,9 +51,11 @@ class ActorCritic(NeuralPolicy):
 
     @classmethod
     def refusal(cls, observation_space: Space, action_space: Space) -> str | None:
-        if isinstance(action_space, spaces.Box) and not ActionMap(action_space).bounded.all():
-            return f"needs finite action bounds, not {action_space}"
-        return super().refusal(observation_space, action_space)
+        if reason := super().refusal(observation_space, action_space):
+            return reason
+        parts = action_map_for(action_space).arrays().values()
+        unbounded = any(part.continuous and not part.bounded.all() for part in parts)
+        return f"needs finite action bounds, not {action_space}" if unbounded else None
 
     def use_critics(self, outputs: int = 1) -> None:
         """Add the critics, their target and their optimizer.
@@ -64,7 +66,8 @@ class ActorCritic(NeuralPolicy):
         size = self.action_map.size
         if isinstance(self.action_space, spaces.Discrete):
             size, outputs = 0, outputs * int(self.action_space.n)
-        self.critics = self.network(outputs, action_size=size, members=self.num_critics)
+        with self._building_critics():
+            self.critics = self.network(outputs, action_size=size, members=self.num_critics)
         self.target_critics = Target(self.critics)
         self.critic_optimizer = self.optimize(self.critics, lr=self.critic_lr)
 

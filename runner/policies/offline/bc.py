@@ -3,7 +3,7 @@
 from typing import Any
 
 from runner.nets.heads import ActionHead
-from runner.policies.base import Act, Batch, Losses, Noise, Obs, Space
+from runner.policies.base import ALL_ACTIONS, MIXED_ACTIONS, Act, Batch, Losses, Noise, Obs, Space
 from runner.policies.losses import mean_squared_error
 from runner.policies.neural import NeuralPolicy
 
@@ -12,9 +12,11 @@ class BC(NeuralPolicy):
     """Behaviour cloning (Pomerleau, 1988).
 
     It minimises the squared error to the data's actions, or their cross-entropy if discrete.
+    Where they have parts of both kinds, it adds half the one to the other.
     """
 
     trainers = ("offline",)
+    action_spaces = (*ALL_ACTIONS, *MIXED_ACTIONS)
 
     def __init__(self, *env_spaces: Space, **settings: Any) -> None:
         super().__init__(*env_spaces, **settings)

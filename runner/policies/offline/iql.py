@@ -29,7 +29,8 @@ class IQL(WeightedRegression):
     ) -> None:
         super().__init__(*env_spaces, **settings)
         self.expectile = expectile
-        self.value = self.network(1)
+        with self._building_critics():
+            self.value = self.network(1)
         self.value_optimizer = self.optimize(self.value, lr=self.critic_lr)
 
     def update(self, batch: Batch, noise: Noise) -> Losses:

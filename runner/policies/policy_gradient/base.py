@@ -1,26 +1,31 @@
 """What the policy-gradient family shares: an actor, a critic, and advantages."""
 
 import math
+from contextlib import nullcontext
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.core.settings import Fraction, Number
+from runner.core.settings import Fraction, Number, Scheduled
+from runner.nets import Network, Rate
 from runner.nets.diagnostics import note
 from runner.nets.distributions import Distribution, GlobalNoise
 from runner.nets.heads import ActionHead
 from runner.nets.layers import init_orthogonal
 from runner.nets.normalizers import Moments
-from runner.policies.base import Act, Noise, Obs, Space
-from runner.policies.neural import NeuralPolicy
+from runner.policies.base import ALL_ACTIONS, MIXED_ACTIONS, Act, Noise, Obs, Space
 from runner.policies.on_policy import Minibatch, OnPolicy, Rollout
+from runner.policies.with_critics import WithCritics
 from runner.replay.returns import gae
 
 
-class PolicyGradient(NeuralPolicy, OnPolicy):
+class PolicyGradient(WithCritics, OnPolicy):
     """The base of on-policy algorithms with an actor, a state-value critic, and GAE."""
+
+    action_spaces = (*ALL_ACTIONS, *MIXED_ACTIONS)
+    _trains_encoder_jointly = True
 
     def __init__(
         self,
@@ -34,6 +39,7 @@ class PolicyGradient(NeuralPolicy, OnPolicy):
         action_bound: Literal["clip", "tanh"],
         log_std_init: Number,
         deterministic_test: bool,
+        critic_lr: Scheduled | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(*env_spaces, **settings)
@@ -41,19 +47,31 @@ class PolicyGradient(NeuralPolicy, OnPolicy):
         self.normalize_advantage = normalize_advantage
         self.recompute_advantage = recompute_advantage
         self.deterministic_test = deterministic_test
-        self.action_map.squash = action_bound == "tanh"
+        for part in self.action_map.arrays().values():
+            part.squash = action_bound == "tanh"
         self.returns = Moments() if normalize_value else None
 
+        if self._body_plan.dropout:
+            raise ValueError("dropout would make the actor differ from itself. Use critic_dropout.")
+        if shared_trunk and (self._sets_critics_apart or critic_lr is not None):
+            raise ValueError("under shared_trunk there is one network, so no critic_ key applies.")
+
         self.actor = self.network(None)
-        self.critic = self.actor if shared_trunk else self.network(None)
+        with self._building_critics():
+            self.critic: Network = self.actor if shared_trunk else self.network(None)
         self.head = ActionHead(self.action_space, log_std_init)
         self.actor_out = nn.Linear(self.actor.size, self.head.size)
         self.critic_out = nn.Linear(self.critic.size, 1)
-        for trunk in (self.actor, self.critic):
-            trunk.init_layers(math.sqrt(2))
+        for trunk, plan in ((self.actor, self._body_plan), (self.critic, self._critic_plan)):
+            if plan.kind == "mlp":
+                trunk.init_layers(math.sqrt(2))
         # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
         init_orthogonal(self.actor_out, 0.01)
         init_orthogonal(self.critic_out, 1.0)
+        if critic_lr is not None:
+            self.critic_lr = Rate(critic_lr)
+            self._own_rates += [(shared, self.lr) for shared, _ in self._shared_encoder]
+            self._own_rates += [(self.critic, self.critic_lr), (self.critic_out, self.critic_lr)]
 
     def pi(self, obs: Obs, features: Tensor | None = None) -> Distribution:
         """Return the policy's distribution. `features` are the trunk's, if they are at hand."""
@@ -66,9 +84,10 @@ class PolicyGradient(NeuralPolicy, OnPolicy):
         return values.squeeze(-1)
 
     def pi_and_value(self, obs: Obs) -> tuple[Distribution, Tensor]:
-        """Return `pi` and `value`, with one pass through a shared trunk."""
+        """Return `pi` and `value`, with one pass through a shared trunk or encoder."""
         shared = self.actor(obs) if self.critic is self.actor else None
-        return self.pi(obs, shared), self.value(obs, shared)
+        with self._shared_encoder[0][0].once() if self._shared_encoder else nullcontext():
+            return self.pi(obs, shared), self.value(obs, shared)
 
     def act(self, obs: Obs, noise: Noise | None) -> Act:
         if noise is None and not self.deterministic_test:

@@ -43,8 +43,9 @@ class NaturalGradient(PolicyGradient):
         **settings: Any,
     ) -> None:
         super().__init__(*env_spaces, **settings)
-        if self.critic is self.actor:
-            raise ValueError("shared_trunk must be false: the critic's steps would move the actor.")
+        if self.critic is self.actor or self._shared_encoder:
+            key = "shared_encoder" if self._shared_encoder else "shared_trunk"
+            raise ValueError(f"{key} must be false: the critic's steps would move the actor.")
         self.cg_iterations, self.critic_steps = cg_iterations, critic_steps
         self.step_cost = 2 * cg_iterations + critic_steps
         self.damping = Rate(damping)

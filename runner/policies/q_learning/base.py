@@ -1,6 +1,7 @@
 """What the Q-learning family shares: epsilon-greedy acting and a target network."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from runner.policies.base import Act, Batch, Losses, Noise, Obs, Space, Update
 from runner.policies.losses import assert_shape
 from runner.policies.neural import NeuralPolicy
 
+_MOST_COMBINATIONS = 4096  # of several choices, since each needs outputs of its own
+
 
 class QLearning(NeuralPolicy):
     """The base of epsilon-greedy algorithms with a target network.
@@ -23,7 +26,8 @@ class QLearning(NeuralPolicy):
     A subclass calls `use_network`, and gives each row's `loss`.
     """
 
-    action_spaces = (spaces.Discrete,)
+    action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+    _joint_actions = True
 
     def __init__(
         self,
@@ -40,12 +44,24 @@ class QLearning(NeuralPolicy):
         **settings: Any,
     ) -> None:
         super().__init__(*env_spaces, **settings)
-        (self.num_actions,) = choice_sizes(self.action_space)
+        (self.num_actions,) = self.action_map.choices
         self.gamma, self.n_step = gamma, n_step
         self.double_q, self.target_update = double, target_update
         self.epsilon, self.tau = Rate(epsilon), Rate(tau)
         self._dueling, self._noisy = dueling, noisy
         self._linear = functools.partial(NoisyLinear, std=noisy_std) if noisy else nn.Linear
+
+    @classmethod
+    def refusal(cls, observation_space: Space, action_space: Space) -> str | None:
+        if reason := super().refusal(observation_space, action_space):
+            return reason
+        sizes = choice_sizes(action_space)
+        if len(sizes) > 1 and math.prod(sizes) > _MOST_COMBINATIONS:
+            return (
+                f"needs a value for each combination of choices, and {action_space} has more than "
+                f"{_MOST_COMBINATIONS:,}"
+            )
+        return None
 
     def trunk_and_head(
         self, per_action: int = 1, *, wide: bool = False
@@ -55,11 +71,16 @@ class QLearning(NeuralPolicy):
         The head has `per_action` outputs for the first action, then for the second, and so on. With
         `wide`, a lone hidden layer is used twice if the trunk would be narrower without it.
         """
-        encoder, sizes = self._encoder_and_sizes()
-        if wide and len(sizes) == 2 and sizes[0] < sizes[1]:
-            sizes.append(sizes[1])
-        early, late = sizes[:-1] or sizes, sizes[-2:]
-        trunk = Network(encoder, self._mlp(early, None, single=self._linear), early[-1])
+        encoder, inputs = self._encoder_and_memory()
+        if self._body_plan.kind == "mlp":
+            sizes = [inputs, *self._body_plan.hidden_sizes]
+            if wide and len(sizes) == 2 and sizes[0] < sizes[1]:
+                sizes.append(sizes[1])
+            early, late = sizes[:-1] or sizes, sizes[-2:]
+            trunk = Network(encoder, self._mlp(early, None, single=self._linear), early[-1])
+        else:  # another body cannot be cut
+            trunk = Network(encoder, *self._new_body(inputs, None, single=self._linear))
+            late = [trunk.size] * (1 + wide)
         head = self._mlp(late, self.num_actions * per_action, single=self._linear)
         if self._dueling:
             head = nn.Sequential(Dueling(self._mlp(late, per_action, single=self._linear), head))

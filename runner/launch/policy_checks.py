@@ -1,0 +1,83 @@
+"""Refuses a new policy that would train, and yet could not be right."""
+
+import copy
+
+import numpy as np
+import torch
+
+from runner.config.schema import Config
+from runner.core.errors import UsageError
+from runner.engine.inspection import dry_run
+from runner.engine.mirror import Mirror
+from runner.nets.encoders import blank_observations
+from runner.nets.layers import Network
+from runner.policies import ActorCritic, Policy
+from runner.policies.acting import carried_size, decide, takes_reward
+
+_LIFE_LOSS = "runner.envs.LifeLoss"  # it ends episodes, and leaves the rewards alone
+_TRIALS = 64
+
+
+def check_new_policy(policy: Policy, config: Config) -> None:
+    """Raise UsageError with the reason. A saved run is never checked, so that it always opens."""
+    if takes_reward(policy):
+        _check_rewards_alike(config)
+    if policy._critic_only:
+        _check_acts_without_critics(policy)
+    critics = getattr(policy, "critics", None)
+    joins_action = isinstance(policy, ActorCritic) and policy.action_map.continuous
+    if joins_action and isinstance(critics, Network) and _is_linear(critics, policy):
+        raise UsageError(
+            "The critics would be linear in the action, so the best action would always lie at a "
+            "bound. The action joins after the encoder: give them a hidden layer there, with "
+            "policy.critic_hidden_sizes, or an activation in your own body."
+        )
+
+
+def _check_rewards_alike(config: Config) -> None:
+    for name, wrapper in config["wrapper"].items():
+        if wrapper.get("train_only") and wrapper["_target_"] != _LIFE_LOSS:
+            raise UsageError(
+                f"The policy has rewards as an input, and the train_only wrapper {name} may make "
+                f"them differ between training and tests. Set wrapper.{name}.train_only=false, or "
+                "leave reward out of policy.memory_inputs."
+            )
+
+
+def _check_acts_without_critics(policy: Policy) -> None:
+    device = next(policy.parameters()).device
+    obs = Mirror(blank_observations(policy.observation_space, 2), device).tensors
+    state, reward = (
+        torch.zeros(2, carried_size(policy), device=device),
+        torch.zeros(2, device=device),
+    )
+    try:
+        with dry_run(policy), torch.no_grad():
+            decide(policy, obs, state, reward, None)
+    except KeyError as error:
+        raise UsageError(
+            f"{type(policy).__name__} reads the entry {error} when it acts, as an algorithm does "
+            "that acts with its critics. So policy.critic_only cannot keep it from the agent."
+        ) from error
+
+
+def _is_linear(critics: Network, policy: Policy) -> bool:
+    """Return whether Q lies on a straight line between any two actions."""
+    rng, device = np.random.default_rng(0), next(policy.parameters()).device
+
+    def drawn(*shape: int) -> torch.Tensor:
+        return torch.tensor(rng.normal(size=shape), dtype=torch.float32, device=device)
+
+    if critics.inputs is None:  # the user's own Network, whose layers may take anything
+        return False
+    layers, size = copy.deepcopy(critics.layers), policy.action_map.size
+    layers.eval()
+    features, ends = drawn(_TRIALS, critics.inputs - size), drawn(2, _TRIALS, size)
+    with torch.no_grad():
+        for weights in layers.parameters():  # a layer that starts at zero hides what it will do
+            weights.add_(0.01 * drawn(*weights.shape))
+        first, second, middle = (
+            layers(torch.cat([features, a], -1)) for a in (*ends, ends.mean(0))
+        )
+    bend = (first + second - 2 * middle).abs().max()
+    return bool(bend <= 1e-5 * torch.stack([first, second]).abs().max())
