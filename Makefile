@@ -20,7 +20,7 @@ test-quick: .venv/.dev
 
 # Compiles and exports every policy, where `test` takes one of each family.
 test-compiled: .venv/.dev
-	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/policies/test_contract.py -k compiled
+	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/policies/test_contract*.py -k "compiled or kill"
 	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/deploy/test_export.py
 
 check: .venv/.dev docs
@@ -43,6 +43,7 @@ format: .venv/.dev
 
 bench: .venv/.dev .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/recurrent.py
 	$(BIN)/python benchmarks/command.py
 	$(BIN)/python benchmarks/shares.py
 

@@ -9,7 +9,7 @@ nav:
   - Recipes:
       - Data splits: splits.md
       - Curricula: curricula.md
-      - Pretrained encoders: encoders.md
+      - Networks and memory: networks.md
       - Notebooks: notebooks.md
       - When nothing learns: diagnostics.md
   - Training:

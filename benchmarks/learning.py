@@ -22,6 +22,8 @@ SHARE_NEEDED = 0.8  # of the seeds
 # A run stops at a test this good. CartPole's is the most possible, so stopping changes no score.
 STOP = {
     "CartPole-v1": 500,
+    "runner/CartPoleNoVelocity-v1": 500,
+    "runner/Cue-v0": 1,
     "Acrobot-v1": -78,
     "LunarLander-v3": 240,
     "InvertedPendulum-v5": 1000,
@@ -38,6 +40,8 @@ class Cell:
     most_steps: int
     tuned: bool = True
     seeds: int = 5
+    variant: str = ""  # a name for `settings`
+    settings: tuple[str, ...] = ()
 
     @property
     def first_seed(self) -> int:
@@ -45,17 +49,28 @@ class Cell:
 
     @property
     def name(self) -> str:
-        return f"{self.policy}/{self.env}" + ("" if self.tuned else "/defaults")
+        variant = self.variant if self.tuned else "defaults"
+        return f"{self.policy}/{self.env.rpartition(':')[2]}/{variant}".rstrip("/")
 
     def overrides(self) -> list[str]:
         words = [f"env={self.env}", f"policy={self.policy}", "tracker=[]", "device=cpu"]
-        words += ["engine.mode=compiled"]
+        words += ["engine.mode=compiled", *self.settings]
         words += [f"trainer.stop_return={STOP[self.env]}"] if self.env in STOP else []
         return words + ([] if self.tuned else ["~preset", f"trainer.total_steps={self.most_steps}"])
 
 
 def row(env: str, policies: str, goal: float, most_steps: int) -> list[Cell]:
     return [Cell(env, policy, goal, most_steps) for policy in policies.split()]
+
+
+def with_and_without_memory(
+    env: str, policy: str, goal: float, most_steps: int, *settings: str
+) -> list[Cell]:
+    variants = {"memory": settings, "no-memory": (*settings, "policy.memory=null")}
+    return [
+        Cell(env, policy, goal, most_steps, variant=name, settings=words)
+        for name, words in variants.items()
+    ]
 
 
 CELLS = [
@@ -66,6 +81,16 @@ CELLS = [
     *row("Acrobot-v1", "dqn ppo", -90, 200_000),
     *row("LunarLander-v3", "ppo", 200, 1_000_000),
     *row("runner/Chain-v0", "psrl", 3400, 5000),
+    *with_and_without_memory("runner/CartPoleNoVelocity-v1", "ppo", 475, 200_000),
+    *with_and_without_memory("runner/CartPoleNoVelocity-v1", "dqn", 475, 200_000),
+    *with_and_without_memory("runner/PendulumNoVelocity-v1", "ppo", -230, 300_000),
+    *with_and_without_memory("runner/PendulumNoVelocity-v1", "sac", -200, 50_000),
+    *with_and_without_memory("runner/Cue-v0", "ppo", 0.95, 500_000),
+    *with_and_without_memory("runner/Cue-v0", "dqn", 0.95, 500_000),
+    # It needs: pip install popgym==1.0.7
+    *with_and_without_memory(
+        "popgym:popgym-RepeatPreviousEasy-v0", "ppo", 0.9, 3_000_000, "preset=ppo/popgym"
+    ),
     # These policies have no preset for these envs. The goals are Gymnasium's reward thresholds.
     Cell("InvertedPendulum-v5", "ppo", 950, 100_000, tuned=False, seeds=3),
     Cell("InvertedDoublePendulum-v5", "ppo", 9100, 200_000, tuned=False, seeds=3),
@@ -102,14 +127,15 @@ def line(cell: Cell, scores: list[dict]) -> str:
     returns, digits = [run["return"] for run in scores], 0 if abs(cell.goal) >= 10 else 2
     met = sum(value >= cell.goal for value in returns)
     spread = f" ± {statistics.stdev(returns):.{digits}f}" if len(returns) > 1 else ""
+    missed = met < SHARE_NEEDED * len(returns) and cell.variant != "no-memory"
     columns = [
         cell.env,
-        f"`{cell.policy}`",
+        f"`{cell.policy}`" + ", no memory" * (cell.variant == "no-memory"),
         f"{cell.goal:g} within {cell.most_steps:,}",
         ", ".join(f"{value:.{digits}f}" for value in returns),
         f"{statistics.fmean(returns):.{digits}f}{spread}",
         f"{statistics.median(run['step'] for run in scores):,.0f}",
-        f"{met} of {len(returns)}" + ("" if met >= SHARE_NEEDED * len(returns) else ", **missed**"),
+        f"{met} of {len(returns)}" + ", **missed**" * missed,
     ]
     return f"| {' | '.join(columns)} |"
 

@@ -7,7 +7,16 @@ from collections.abc import Callable
 
 import gymnasium as gym
 import torch
-from workloads import BUFFER, PASSES, ROLLOUT, WARMUP_STEPS, WORKLOADS, Workload
+from workloads import (
+    BUFFER,
+    PASSES,
+    RECURRENT,
+    ROLLOUT,
+    WARMUP_STEPS,
+    WORKLOADS,
+    Recurrent,
+    Workload,
+)
 
 TIMED_SECONDS = 4
 Train = Callable[[int], object]  # takes that many more env steps
@@ -24,6 +33,17 @@ def baselines(package: str, work: Workload) -> Train:
         settings |= {"learning_starts": WARMUP_STEPS, "train_freq": 1, "buffer_size": BUFFER}
     algorithm = getattr(importlib.import_module(package), work.algorithm.upper())
     model = algorithm("MlpPolicy", make_vec_env(work.env, work.num_envs), seed=0, **settings)
+    return lambda steps: model.learn(steps, reset_num_timesteps=False)
+
+
+def recurrent_ppo(work: Recurrent) -> Train:
+    from sb3_contrib import RecurrentPPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    settings = {"n_steps": work.length, "batch_size": work.batch, "n_epochs": PASSES, "seed": 0}
+    sizes = {"lstm_hidden_size": work.memory_size, "net_arch": [64, 64]}
+    envs = make_vec_env("CartPole-v1", 8)
+    model = RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=sizes, **settings)
     return lambda steps: model.learn(steps, reset_num_timesteps=False)
 
 
@@ -99,10 +119,14 @@ def tianshou(work: Workload) -> Train:
 
 def main(peer: str, name: str) -> None:
     torch.set_num_threads(1)
-    work = WORKLOADS[name]
-    train = tianshou(work) if peer == "tianshou" else baselines(peer, work)
-    chunk = ROLLOUT if work.algorithm == "ppo" else 100
-    train(chunk if work.algorithm == "ppo" else WARMUP_STEPS + chunk)  # SBX compiles here
+    if name in RECURRENT:
+        train, chunk = recurrent_ppo(RECURRENT[name]), 8 * RECURRENT[name].length
+        train(5000)  # it pads each episode, so the short first ones would make it look slow
+    else:
+        work = WORKLOADS[name]
+        train = tianshou(work) if peer == "tianshou" else baselines(peer, work)
+        chunk = ROLLOUT if work.algorithm == "ppo" else 100
+        train(chunk if work.algorithm == "ppo" else WARMUP_STEPS + chunk)  # SBX compiles here
     train(chunk)
     steps, began = 0, time.perf_counter()
     while time.perf_counter() - began < TIMED_SECONDS:

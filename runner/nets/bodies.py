@@ -66,7 +66,7 @@ def _output_size(body: nn.Module, inputs: int) -> int:
         body.eval()
         try:
             shape = list(body(torch.zeros(2, inputs)).shape)
-        except (RuntimeError, AttributeError) as error:
+        except Exception as error:  # the user's code may raise anything
             raise ValueError(f"a body must map [batch, {inputs}] to a tensor: {error}") from error
     if len(shape) != 2 or shape[0] != 2:
         raise ValueError(f"a body must return [batch, features], not {shape}")

@@ -49,7 +49,7 @@ class Recurrence:
     def _feedback(self, action: Tensor, reward: Tensor) -> Tensor:
         parts = [self._actions.features(action)] if self.takes_action else []
         parts += [_squeezed(reward)] if self.takes_reward else []
-        return torch.cat(parts, -1) if parts else reward.new_zeros(reward.shape[0], 0)
+        return torch.cat(parts, -1) if parts else reward[:, None][:, :0]
 
     def told(self, state: Tensor, reward: Tensor) -> Tensor:
         """Return the state with the reward that the last action has earned since."""

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 Mode = Literal["auto", "eager", "compiled"]
 # Rough seconds that compiling saves on each call, and that it costs with an empty cache.
 _SAVED_PER_ACT, _SAVED_PER_UPDATE, _COST = 50e-6, 1e-3, 4.0
+_SAVED_PER_UNROLLED, _COST_PER_UNROLLED = 4e-4, 0.15  # more, for each step of a memory's sequences
 _WORK_PER_THREAD = 2**28  # parameters times rows
 _MOST_THREADS = 8
 _EAGER = "Running eagerly, which is slower: %s."
@@ -50,7 +51,9 @@ def start_engine(trainer: Trainer, mode: Mode, on_fallback: Callable[[], None]) 
         on_fallback()
 
     acts, updates = trainer.planned_calls()
-    gains = acts * _SAVED_PER_ACT + updates * _SAVED_PER_UPDATE > _COST
+    unrolled = memory.length if (memory := trainer.policy._recurrence) else 0
+    saved = acts * _SAVED_PER_ACT + updates * (_SAVED_PER_UPDATE + unrolled * _SAVED_PER_UNROLLED)
+    gains = saved > _COST + unrolled * _COST_PER_UNROLLED
     if mode == "eager" or (mode == "auto" and not gains):
         return
     engine = trainer.parts.engine

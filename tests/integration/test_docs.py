@@ -82,7 +82,7 @@ def test_the_policies_on_the_page_about_new_algorithms_train(name, monkeypatch):
 
 @pytest.mark.parametrize("frozen", [True, False])
 def test_the_recipe_s_encoder_changes_only_if_it_is_not_frozen(frozen, monkeypatch):
-    page = (ROOT / "docs/encoders.md").read_text()
+    page = (ROOT / "docs/networks.md").read_text()
     Path("pretrained.py").write_text(re.search(r"# pretrained.py\n(.*?)```", page, re.DOTALL)[1])
     monkeypatch.syspath_prepend(Path.cwd())
     pretrained = importlib.import_module("pretrained").backbone(4).state_dict()

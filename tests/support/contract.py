@@ -22,7 +22,6 @@ CASES = [
     for kind, space in KINDS.items()
     if issubclass(space, policy.action_spaces)
 ]
-# With memory: `make test` compiles one of each family, and one that differentiates twice.
 REMEMBERING = [(name, kind) for name, kind in CASES if "memory" in config_of(name)["policy"]]
 SMALL_BUDGETS = {
     "offpolicy": "trainer.warmup_steps=40 trainer.batch_size=32 trainer.update_per_step=1 "

@@ -8,7 +8,7 @@ policy:
   optimizer: adam
   optimizer_kwargs: {}
   max_grad_norm: null
-  # A later key is null here, so that a policy of the user's may have one of that name too.
+  # docs/networks.md says what null means for each of these.
   body: null
   dropout: null
   encoder_lr: null
