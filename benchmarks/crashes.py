@@ -74,8 +74,10 @@ def random_settings(rng: random.Random) -> list[str]:
         f"policy.normalize_obs={one('true', 'false')} policy.lr={one('1e-3', '1e-3', 'lin_1e-3')}",
         f"engine.mode={one('compiled', 'compiled', 'eager')}",
     ]
+    cell = f"policy.memory={one('gru', 'lstm')} policy.memory_size=4 policy.sequence_length=4"
+    memory = one("", "", cell)
     if offline:
-        return " ".join([*words, "dataset=data.hdf5 trainer.total_steps=500"]).split()
+        return " ".join([*words, memory, "dataset=data.hdf5 trainer.total_steps=500"]).split()
     if env == HILL:
         words += [one("+env.curriculum.level=lin_0_to_1", "+callbacks.p._target_=studies.Promotes")]
         words += [one("", *(f"+callbacks.g._target_=studies.{n}" for n in ("Gusts", "Weather")))]
@@ -104,7 +106,7 @@ def random_settings(rng: random.Random) -> list[str]:
         words += [
             f"buffer={one('uniform', 'uniform', 'prioritized')} buffer.size={one('300', '2000')}"
         ]
-    return " ".join(words).split()
+    return " ".join([*words, memory]).split()
 
 
 def launch(overrides: list[str]) -> multiprocessing.Process:

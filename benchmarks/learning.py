@@ -29,6 +29,7 @@ STOP = {
     "InvertedPendulum-v5": 1000,
     "InvertedDoublePendulum-v5": 9300,
 }
+SHORT_CUE = ("+env.kwargs.delay=4", "policy.memory=gru", "trainer.step_per_epoch=4000")
 TUNED_ON_FIRST_SEEDS = ("qrdqn/CartPole-v1", "sac/CartPole-v1", "trpo/Pendulum-v1")
 
 
@@ -90,6 +91,10 @@ CELLS = [
     # It needs: pip install popgym==1.0.7
     *with_and_without_memory(
         "popgym:popgym-RepeatPreviousEasy-v0", "ppo", 0.9, 3_000_000, "preset=ppo/popgym"
+    ),
+    *(
+        Cell("runner/Cue-v0", policy, 0.95, 20_000, tuned=False, seeds=3, settings=SHORT_CUE)
+        for policy in ("ppo", "dqn", "sac")
     ),
     # These policies have no preset for these envs. The goals are Gymnasium's reward thresholds.
     Cell("InvertedPendulum-v5", "ppo", 950, 100_000, tuned=False, seeds=3),

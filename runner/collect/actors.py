@@ -131,7 +131,7 @@ class PolicyActor(Actor):
 
 def _copy_into(target: Any, source: Any) -> None:
     if not isinstance(target, dict):
-        target.copy_(source)
+        target.copy_(source.reshape(target.shape))  # which refuses what would broadcast
         return
     for key, part in target.items():
         _copy_into(part, source[key])

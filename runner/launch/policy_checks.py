@@ -1,12 +1,14 @@
 """Refuses a new policy that would train, and yet could not be right."""
 
 import copy
+import logging
 
 import numpy as np
 import torch
 
 from runner.config.schema import Config
 from runner.core.errors import UsageError
+from runner.core.ownership import users_classes
 from runner.engine.inspection import dry_run
 from runner.engine.mirror import Mirror
 from runner.nets.encoders import blank_observations
@@ -14,12 +16,18 @@ from runner.nets.layers import Network
 from runner.policies import ActorCritic, Policy
 from runner.policies.acting import carried_size, decide, takes_reward
 
+log = logging.getLogger(__name__)
+
+_MEMORY_KEYS = ("memory_size", "memory_inputs", "sequence_length", "burn_in")
 _LIFE_LOSS = "runner.envs.LifeLoss"  # it ends episodes, and leaves the rewards alone
 _TRIALS = 64
 
 
 def check_new_policy(policy: Policy, config: Config) -> None:
     """Raise UsageError with the reason. A saved run is never checked, so that it always opens."""
+    idle = [key for key in _MEMORY_KEYS if config["policy"].get(key) is not None]
+    if idle and not policy._recurrence and not any(users_classes(policy)):
+        log.warning(f"policy.{idle[0]} has no effect, since policy.memory is not gru or lstm.")
     if takes_reward(policy):
         _check_rewards_alike(config)
     if policy._critic_only:

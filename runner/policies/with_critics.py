@@ -36,6 +36,8 @@ class WithCritics(NeuralPolicy):
             sizes if critic_hidden_sizes is None else list(critic_hidden_sizes),
             dropout if critic_dropout is None else critic_dropout,
         )
+        if critic_hidden_sizes is not None and callable(self._critic_plan.kind):
+            raise ValueError("critic_hidden_sizes cannot reach inside your own body.")
         try:
             self._critic_only = paths_named(self.observation_space, critic_only or [])
         except ValueError as error:

@@ -208,6 +208,11 @@ def test_cloning_recalls_and_measures_held_out_episodes():
     assert curve(result.path, "held_out/actor")[-1][1] < 0.01
 
 
+def test_a_memory_setting_without_a_memory_gets_a_warning(caplog):
+    train(VARIED, small("a2c"), "policy.sequence_length=8", BRIEF)
+    assert "policy.sequence_length has no effect" in caplog.text
+
+
 class Doubling:
     def on_step(self, step):
         step.rows["reward"] *= 2

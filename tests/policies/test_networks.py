@@ -245,6 +245,7 @@ SECRET = "env=riddles:Secret +env.kwargs.actions=box"
         ("sac", "policy.body={_target_:test_networks.Gated}", "policy.body.width is missing"),
         ("sac", "policy.body={_target_:torch.nn.Softmax}", r"must map \[batch, 7\] to a tensor"),
         ("sac", f"policy.body={GATED} policy.dropout=0.1", "cannot reach inside your own body"),
+        ("sac", f"policy.body={GATED} policy.critic_hidden_sizes=[4]", "cannot reach inside"),
         ("sac", "policy.encoder=impala", "impala is for images"),
         ("sac", "policy.encoder_lr=0.1", "the encoder has no weights"),
         ("sac", "policy.critic_only=[stat]", "no entry. Did you mean state"),

@@ -12,4 +12,4 @@ trainer:
   total_steps: 200_000
   batch_size: 128
   update_per_step: 0.25
-  episode_per_test: 24
+  episode_per_test: 48
