@@ -113,6 +113,7 @@ class Attributes:
                 for key, node in state["changed"].items()
                 if key[0] in self._holders and key[1] not in new_settings
                 if not (new_settings and key in state["constants"])  # they may follow from those
+                if key in self._first or not _is_dropped_setting(key, state)
             }
         )
         for _ in range(2):  # an attribute may refer to a part of one that is restored after it
@@ -178,6 +179,15 @@ class Attributes:
         if _is_shared(self._holders[owner]):  # a module has much that no run depends on
             return any(name == "builtins:generator" or _iterates(find(name)) for name in unread)
         return bool(unread)
+
+
+def _is_dropped_setting(key: tuple[str, str], state: dict[str, Any]) -> bool:
+    """Return whether it is a plain list that never changed, and so is no loss if it is gone.
+
+    A base class of the runner's may keep a setting elsewhere than in the version that saved it.
+    """
+    parts = nodes.parts_of(state["changed"][key])
+    return key in state["constants"] and not any(part[0] in ("array", "tensor") for part in parts)
 
 
 def _is_small_table(node: Node, encoder: NodeEncoder) -> bool:

@@ -21,7 +21,7 @@ from runner.core.spaces.records import (
 )
 from runner.engine.graphs import Engine
 from runner.engine.mirror import Mirror
-from runner.policies.acting import carried_size, decide, stored_fields, takes_reward
+from runner.policies.acting import acting_space, carried_size, decide, stored_fields
 from runner.policies.base import Policy
 
 # The actions as they are stored, as the envs take them, and the extra fields to store, if any.
@@ -32,7 +32,7 @@ class Actor(ABC):
     """Chooses the actions of a pool's envs."""
 
     blank_extras: Array | None = None  # the extra fields that it stores, with their defaults
-    takes_rewards = False  # whether it must be told each step's reward
+    fed_back: tuple[str, ...] = ()  # the fields of each row that are inputs at the next step
 
     @abstractmethod
     def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
@@ -68,7 +68,10 @@ class PolicyActor(Actor):
     def __init__(self, policy: Policy, num_envs: int, engine: Engine, noise: Noise | None) -> None:
         self._policy, self._noise = policy, noise
         space, device = policy.action_space, engine.device
-        self._obs = Mirror(np.zeros(num_envs, record_type(policy.observation_space)), device)
+        seen = policy.observation_space if noise else acting_space(policy)
+        self._obs = Mirror(np.zeros(num_envs, record_type(seen)), device)
+        # A test's envs may or may not have what is for the critics only.
+        self._paths = [path for path, _ in leaves(seen)] if policy._critic_only else [()]
         fields = [("stored", action_type(space)), ("env", action_type(space, for_env=True))]
         self.blank_extras = blank_extras(stored_fields(policy)) if noise else None
         actions = with_extras(np.zeros(num_envs, np.dtype(fields, align=True)), self.blank_extras)
@@ -78,7 +81,8 @@ class PolicyActor(Actor):
         self._state, self._next_state = torch.zeros(
             2, num_envs, carried_size(policy), device=device
         )
-        self._stateful, self.takes_rewards = carried_size(policy) > 0, takes_reward(policy)
+        self._stateful = carried_size(policy) > 0
+        self.fed_back = policy._recurrence.inputs if policy._recurrence else ()
         self._rewards = Mirror(np.zeros(num_envs, np.float32), device)
         self._graph = engine.graph("acting", self._act)
         self.saturation = Saturation.of(space, actions["env"]) if noise else None
@@ -96,9 +100,10 @@ class PolicyActor(Actor):
                 self._next_state.copy_(decision.state)
 
     def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
-        self._obs.array[...] = obs
+        for path in self._paths:
+            pick(self._obs.array, path)[...] = pick(obs, path)
         self._obs.upload()
-        if self.takes_rewards:
+        if "reward" in self.fed_back:
             self._rewards.upload()
         self._graph.run()
         self._actions.download()
@@ -117,6 +122,11 @@ class PolicyActor(Actor):
 
     def tell_rewards(self, env_ids: Sequence[int], rewards: Array) -> None:
         self._rewards.array[env_ids] = rewards
+
+    def overrule(self, features: torch.Tensor) -> None:
+        """Take note that the envs got other actions, given as `ActionMap.features`."""
+        if recurrence := self._policy._recurrence:
+            recurrence.overrule(self._state[:, self._policy.state_size :], features)
 
     def state_dict(self) -> dict[str, Any]:
         saturation = self.saturation and self.saturation.counts()
@@ -155,7 +165,7 @@ class WarmUpActor(Actor):
 
     def __init__(self, random: Actor, steps: int, policy: Actor) -> None:
         self._random, self._left, self._policy = random, steps, policy
-        self.takes_rewards = policy.takes_rewards
+        self.fed_back = policy.fed_back
 
     def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
         early, late = env_ids[: self._left], list(env_ids[self._left :])

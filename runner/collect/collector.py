@@ -199,7 +199,7 @@ class Collector:
         if ended or step.episodes:
             step.episodes = {env_id: episode for env_id, episode in ended.items() if episode}
             self._unstarted.update(ended)
-        if self.actor.takes_rewards:
+        if self.actor.fed_back:
             self._show_and_tell(step)
         elif self.on_step is not None:
             self.on_step(step)
@@ -212,17 +212,18 @@ class Collector:
         return step
 
     def _show_and_tell(self, step: Step) -> None:
-        """Call `on_step`, for an actor whose inputs the rewards are."""
-        rewards = step.rows["reward"].copy()
-        self.actor.tell_rewards(step.env_ids, rewards)
-        if self.on_step is not None:
-            self.on_step(step)
-            if not np.array_equal(rewards, step.rows["reward"]):
-                raise TrainingError(
-                    "A callback's on_step has changed a reward. The policy has rewards as an "
-                    "input, and would get other ones in tests. Change them in a wrapper, or leave "
-                    "reward out of policy.memory_inputs."
-                )
+        """Call `on_step`, for an actor that has parts of each row as inputs."""
+        self.actor.tell_rewards(step.env_ids, step.rows["reward"])
+        if self.on_step is None:
+            return
+        before = {name: step.rows[name].tobytes() for name in self.actor.fed_back}
+        self.on_step(step)
+        for name in (name for name in before if step.rows[name].tobytes() != before[name]):
+            raise TrainingError(
+                f"A callback's on_step has changed the {name} of a row. The policy has that as an "
+                f"input, and would learn from another than it acts on. Change it in a wrapper, or "
+                f"leave {name} out of policy.memory_inputs."
+            )
 
     def _start(self, env_ids: list[int]) -> list[int]:
         """Return those that have run out of episodes."""

@@ -117,6 +117,7 @@ def _refusal(key: str, value: Any, error: ValidationError, place: str | int) -> 
     messages = (problem["msg"] for problem in error.errors() if problem["loc"][0] == place)
     reasons = dict.fromkeys(message.removeprefix("Value error, ") for message in messages)
     text = "; or ".join(reasons).replace("Input should", "it should")
+    text = text.replace("be callable", "have a _target_")
     return UsageError(f"{key}={'null' if value is None else value}: {text}.")
 
 

@@ -9,22 +9,25 @@ from gymnasium.wrappers import NormalizeObservation
 from runner.core.errors import UsageError
 from runner.core.noise import GlobalStreams
 from runner.core.spaces import layout
+from runner.core.spaces.hiding import space_without
 from runner.engine.graphs import Engine
 from runner.envs.pools.base import Pool
 from runner.launch.environments import envs_for_tests
 from runner.launch.policies import load_policy
 from runner.launch.saved import SavedRun
+from runner.policies.acting import acting_space, takes_reward
 from runner.policies.base import Policy
 
 log = logging.getLogger(__name__)
 
 
 def check_spaces(policy: Policy, envs: Pool) -> None:
-    """Refuse envs with other spaces than the agent's. Only an observation's bounds may differ."""
-    if (
-        layout(envs.observation_space) != layout(policy.observation_space)
-        or envs.action_space != policy.action_space
-    ):
+    """Refuse envs with other spaces than the agent's.
+
+    Only an observation's bounds may differ, and the entries that are for the critics only.
+    """
+    seen = space_without(envs.observation_space, policy._critic_only)
+    if layout(seen) != layout(acting_space(policy)) or envs.action_space != policy.action_space:
         envs.close()
         raise UsageError(
             f"The env's spaces are no longer those that the agent trained on. It observes "
@@ -44,7 +47,20 @@ def open_run(
     torch.set_default_dtype(torch.float32)  # which the env may have changed
     check_spaces(policy, envs)
     _warn_of_running_statistics(config, envs)
+    if takes_reward(policy) and _for_all(config) != _for_all(
+        run.with_passwords(run.config(), "wrapper")
+    ):
+        log.warning(
+            "This agent has rewards as an input, and the wrappers are not those of its training. "
+            "If they change the rewards, it acts on inputs that it has never seen."
+        )
     return policy, envs, Engine(torch.device("cpu"))
+
+
+def _for_all(config: dict[str, Any]) -> list[Any]:
+    """Return the wrappers that are meant for training and tests alike."""
+    wrappers = config["wrapper"].values()
+    return [each for each in wrappers if not (each.get("train_only") or each.get("test_only"))]
 
 
 def _warn_of_running_statistics(config: dict[str, Any], envs: Pool) -> None:

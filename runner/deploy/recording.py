@@ -34,13 +34,13 @@ class _Recorded(Actor):
         self._agent = PolicyActor(policy, 1, engine, None)
         random = Random(policy.observation_space, policy.action_space)
         self._random = PolicyActor(random, 1, engine, Noise(seed))
-        self._maps = random.action_map.arrays()  # linear, where the agent's may squash
+        self._map = random.action_map  # linear, where the agent's may squash
         self._noise, self._rng = noise, np.random.default_rng(seed)
-        self.takes_rewards = self._agent.takes_rewards
+        self.fed_back = self._agent.fed_back
 
     def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
         actions = self._agent.act(obs, env_ids)[1].copy()
-        for path, to_env in self._maps.items() if self._noise else ():
+        for path, to_env in self._map.arrays().items() if self._noise else ():
             part = pick(actions, path)
             if to_env.continuous:
                 scaled = to_env.flat(to_env.inverse(torch.tensor(part)))
@@ -48,7 +48,14 @@ class _Recorded(Actor):
                 part[...] = to_env(scaled + shift).numpy()
             elif self._rng.random() < self._noise:
                 part[...] = pick(self._random.act(obs, env_ids)[1], path)
+        if self._noise and "action" in self.fed_back:
+            self._agent.overrule(self._features(actions))
         return actions, actions, None
+
+    def _features(self, actions: Array) -> torch.Tensor:
+        parts = self._map.arrays().items()
+        scaled = ((each, each.inverse(torch.tensor(pick(actions, path)))) for path, each in parts)
+        return torch.cat([each.features(each.flat(part)) for each, part in scaled], -1)
 
     def begin_episodes(self, env_ids: Sequence[int]) -> None:
         self._agent.begin_episodes(env_ids)

@@ -1,4 +1,4 @@
-"""Refuses a new policy that would train, and yet could not be right."""
+"""Refuses a new policy that would train and yet be wrong, and warns of a doubtful one."""
 
 import copy
 import logging
@@ -13,13 +13,15 @@ from runner.engine.inspection import dry_run
 from runner.engine.mirror import Mirror
 from runner.nets.encoders import blank_observations
 from runner.nets.layers import Network
-from runner.policies import ActorCritic, Policy
+from runner.policies import ActorCritic, Policy, PolicyGradient
 from runner.policies.acting import carried_size, decide, takes_reward
+from runner.policies.policy_gradient.npg import NaturalGradient
 
 log = logging.getLogger(__name__)
 
 _MEMORY_KEYS = ("memory_size", "memory_inputs", "sequence_length", "burn_in")
 _LIFE_LOSS = "runner.envs.LifeLoss"  # it ends episodes, and leaves the rewards alone
+_MODAL_LAYERS = (torch.nn.Dropout.__module__, torch.nn.BatchNorm1d.__module__)
 _TRIALS = 64
 
 
@@ -28,6 +30,10 @@ def check_new_policy(policy: Policy, config: Config) -> None:
     idle = [key for key in _MEMORY_KEYS if config["policy"].get(key) is not None]
     if idle and not policy._recurrence and not any(users_classes(policy)):
         log.warning(f"policy.{idle[0]} has no effect, since policy.memory is not gru or lstm.")
+    if policy._recurrence:
+        _warn_of_lives(config)
+    if isinstance(policy, PolicyGradient) and not isinstance(policy, NaturalGradient):
+        _warn_of_training_mode(policy)
     if takes_reward(policy):
         _check_rewards_alike(config)
     if policy._critic_only:
@@ -39,6 +45,29 @@ def check_new_policy(policy: Policy, config: Config) -> None:
             "The critics would be linear in the action, so the best action would always lie at a "
             "bound. The action joins after the encoder: give them a hidden layer there, with "
             "policy.critic_hidden_sizes, or an activation in your own body."
+        )
+
+
+def _warn_of_lives(config: Config) -> None:
+    for name, wrapper in config["wrapper"].items():
+        if wrapper.get("train_only") and wrapper["_target_"] == _LIFE_LOSS:
+            log.warning(
+                f"Under the wrapper {name}, memory starts afresh with each life in training, but "
+                f"only with each game in tests. '~wrapper.{name}' makes them alike."
+            )
+
+
+def _warn_of_training_mode(policy: PolicyGradient) -> None:
+    """Warn of layers that work otherwise in an update than they did in acting."""
+    policy.train()
+    live = [
+        type(each) for each in policy.actor.modules() if each.training and getattr(each, "p", 1)
+    ]
+    policy.eval()
+    if kind := next((each.__name__ for each in live if each.__module__ in _MODAL_LAYERS), None):
+        log.warning(
+            f"The actor has a {kind}, so an update sees another policy than the one that acted, "
+            "and the policy gradient is biased. Keep that layer in eval mode, or use a layer norm."
         )
 
 

@@ -5,6 +5,7 @@ import logging
 import torch
 
 from runner.core.errors import UsageError
+from runner.core.spaces.masks import UNMASKED
 from runner.launch.policies import load_policy
 from runner.launch.saved import SavedRun
 from runner.nets.optimizers import Optimizer
@@ -45,11 +46,17 @@ def init_from(policy: Policy, run: str) -> str:
             f"init_from={run} has {', '.join(theirs) or 'no weights'}, and this policy has "
             f"{', '.join(ours)}. Choose a policy of the same family."
         )
-    for name in shared:
+    if (wiring := _wiring(source)) != _wiring(policy):
+        has = " and ".join(f"policy.{k}={v}" for k, v in wiring.items())
+        raise UsageError(
+            f"The networks of init_from={run} have other inputs. It has "
+            f"{has or 'neither policy.memory nor policy.critic_only'}."
+        )
+    for name in reversed(shared):  # where two are one here, as under shared_trunk, the actor wins
         if _layout(policy, name, ours) != _layout(source, name, theirs):
             raise UsageError(
-                f"The {name} of init_from={run} is built differently. Use its policy.hidden_sizes "
-                "and policy.activation, and a policy of the same family."
+                f"In init_from={run}, `{name}` is built differently. Use a policy of the same "
+                "family, with that run's hidden_sizes, activation, body, encoder and memory."
             )
         policy.load_state_dict(theirs[name], strict=False)
     for module in policy.modules():
@@ -60,9 +67,19 @@ def init_from(policy: Policy, run: str) -> str:
     return str(saved.checkpoint or saved.folder.path)
 
 
+def _wiring(policy: Policy) -> dict[str, str]:
+    """The settings that decide what a network's inputs mean, which their shapes may not show."""
+    hidden = [".".join(key for key in path if key != UNMASKED) for path in policy._critic_only]
+    wiring = {"critic_only": f"[{','.join(hidden)}]"} if hidden else {}
+    if policy._recurrence:
+        wiring["memory_inputs"] = f"[{','.join(policy._recurrence.inputs)}]"
+    return wiring
+
+
 def _layout(policy: Policy, name: str, parts: dict[str, dict[str, torch.Tensor]]) -> object:
     """The shapes, and the kinds of layer: weights mean something else under another activation."""
     part = getattr(policy, name)
     layers = part.modules() if isinstance(part, torch.nn.Module) else ()
     kinds = [type(layer) for layer in layers if not list(layer.children())]
+    kinds = [kind for kind in kinds if kind is not torch.nn.Dropout]
     return kinds, {key: tensor.shape for key, tensor in parts[name].items()}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from runner.nets.layers import ACTIVATIONS, Activation, EnsembleLayerNorm, EnsembleLinear, Members
+from runner.nets.layers import Activation, EnsembleLayerNorm, EnsembleLinear, Members, activated
 
 _EXPANSION = 4
 
@@ -41,9 +41,8 @@ def residual(
 
     stack = nn.Sequential(linear(inputs, width))
     for _ in sizes[1:]:
-        block = Skip(norm(), linear(width, _EXPANSION * width), ACTIVATIONS[activation]())
-        block.extend([nn.Dropout(dropout)] if dropout else [])
-        stack.append(block.append(linear(_EXPANSION * width, width)))
+        wider, narrower = linear(width, _EXPANSION * width), linear(_EXPANSION * width, width)
+        stack.append(Skip(norm(), wider, activated(activation, dropout), narrower))
     stack.append(norm())
     return stack if outputs is None else stack.append(linear(width, outputs))
 

@@ -25,5 +25,7 @@ def impala_encoder(observation_space: Space) -> Encoder:
     """Return the default encoder, with these convolutions for its images."""
     encoder = Encoder(observation_space, _convolutions)
     if not any(isinstance(part, Pixels) for part in encoder.parts):
-        raise ValueError(f"encoder=impala is for images, and {observation_space} has none.")
+        raise ValueError(
+            f"encoder=impala is for images, and a network that sees {observation_space} has none."
+        )
     return encoder

@@ -54,6 +54,12 @@ class Members(nn.ModuleList):
         return torch.stack([member(x) for member in self])
 
 
+def activated(activation: Activation, dropout: float) -> nn.Module:
+    """Return the activation and any dropout as one layer, which keeps the weights' names."""
+    layer = ACTIVATIONS[activation]()
+    return nn.Sequential(layer, nn.Dropout(dropout)) if dropout else layer
+
+
 def mlp(
     sizes: Sequence[int],
     outputs: int | None,
@@ -77,9 +83,7 @@ def mlp(
         stack.append(linear(inputs, size))
         if layer_norm:
             stack.append(EnsembleLayerNorm(size, members) if members else nn.LayerNorm(size))
-        stack.append(ACTIVATIONS[activation]())
-        if dropout:
-            stack.append(nn.Dropout(dropout))
+        stack.append(activated(activation, dropout))
     return stack if outputs is None else stack.append(linear(sizes[-1], outputs))
 
 

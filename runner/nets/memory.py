@@ -13,6 +13,11 @@ from runner.core.errors import UsageError
 from runner.nets.cells import Cell, CellState
 from runner.nets.encoders import Obs
 
+_NO_TENSOR = (
+    "With policy.memory, obs and next_obs are no tensors, since they carry their history. Give "
+    "them to a network whole. The plain observations are in obs.current."
+)
+
 
 class Memory(nn.Module):
     """An encoder, then a cell. It returns the encoder's features beside the cell's output.
@@ -49,9 +54,16 @@ class History:
         self.current, self.feedback = current, feedback
 
     def __getitem__(self, key: str) -> Any:
-        if not isinstance(key, str):
-            raise UsageError("With policy.memory, a batch's observations cannot be taken apart.")
-        return self.current[key]
+        return self.current[key] if isinstance(key, str) else self._refuse()
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"{name}: {_NO_TENSOR}")
+
+    @classmethod
+    def _refuse(cls, *_: Any, **__: Any) -> Any:
+        raise UsageError(_NO_TENSOR)
+
+    __torch_function__ = __add__ = __sub__ = __mul__ = __truediv__ = _refuse
 
     def recall(self, memory: Memory) -> tuple[Tensor, CellState]:
         """Return each row's features, and the state that the memory is in once it has seen them."""

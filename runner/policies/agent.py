@@ -53,7 +53,9 @@ class Agent:
                     "this agent has rewards as an input: call act(observation, reward=reward), "
                     "and reset() before each episode"
                 )
-            rewards += float(reward)
+            if np.size(reward) != 1 or not np.isfinite(reward):
+                raise ValueError(f"the reward must be one finite number, and not {reward!r}")
+            rewards += float(np.ravel(reward)[0])
         observation = self._with_mask(observation, info, "act(observation, info)")
         try:
             record = self._record(observation)

@@ -122,7 +122,7 @@ class NeuralPolicy(Policy):
         sizes = [inputs, *hidden]
         if callable(kind):
             if dropout:
-                raise ValueError("dropout cannot reach inside your own body. Put it there.")
+                raise ValueError("dropout cannot reach inside your own body.")
             return users_body(kind, inputs, outputs, members)
         if kind == "mlp":
             return self._mlp(sizes, outputs, members=members, **options), outputs or sizes[-1]

@@ -34,6 +34,7 @@ class Recurrence:
     ) -> None:
         self._actions, self._cell, self._cell_size = actions, CELLS[cell], size
         self.length, self.burn_in = length, burn_in
+        self.inputs = tuple(sorted(set(inputs)))  # which are also the names of a row's fields
         self.takes_action, self.takes_reward = "action" in inputs, "reward" in inputs
         self._action_size = self.takes_action * actions.feature_size
         self._feedback_size = self.size = self._action_size + self.takes_reward
@@ -57,6 +58,11 @@ class Recurrence:
             return state
         action, _, cells = state.split([self._action_size, 1, self.size - self._feedback_size], -1)
         return joined(action, _squeezed(reward), cells)
+
+    def overrule(self, state: Tensor, features: Tensor) -> None:
+        """Change a state in place, as if the action with these features had been chosen."""
+        if self.takes_action:
+            state[:, : self._action_size] = features
 
     def moment(self, obs: Obs, state: Tensor) -> Moment:
         """Return the history of observations that are met in this state."""

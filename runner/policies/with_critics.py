@@ -37,11 +37,14 @@ class WithCritics(NeuralPolicy):
             dropout if critic_dropout is None else critic_dropout,
         )
         if critic_hidden_sizes is not None and callable(self._critic_plan.kind):
-            raise ValueError("critic_hidden_sizes cannot reach inside your own body.")
+            raise ValueError(
+                "critic_hidden_sizes cannot reach inside your own body. For plain critics, add "
+                "critic_body=mlp."
+            )
         try:
             self._critic_only = paths_named(self.observation_space, critic_only or [])
         except ValueError as error:
-            raise ValueError(f"critic_only {error}.") from None
+            raise ValueError(f"critic_only {error}") from None
         if critic_only and shared_encoder:
             raise ValueError("critic_only would reach the actor through shared_encoder.")
         self._sets_critics_apart = bool(critic_only) or self._critic_plan != self._body_plan

@@ -38,12 +38,26 @@ class OnPolicyTrainer(OnlineTrainer):
         self.collector.buffer = self._store
         self._passes = repeat_per_collect
         self.batch_rows = min(batch_size or self.step_per_collect, self.step_per_collect)
+        if memory := self.policy._recurrence:
+            self._warn_of_short_sequences(memory.length, usual, batch_size)
         if isinstance(policy := self.policy, OnPolicy):
             self.learner = RolloutLearner(
                 policy, parts.engine, parts.seed, rows, usual, batch_size, self._passes
             )
         else:  # such as the random policy
             self.learner = Learner(policy, parts.engine, parts.seed)
+
+    def _warn_of_short_sequences(self, length: int, rows: int | None, batch: int | None) -> None:
+        limits = {
+            "trainer.batch_size": batch,
+            "each env's share of trainer.step_per_collect": rows and -(-rows // self.envs.num_envs),
+        }
+        for name, limit in limits.items():
+            if limit and limit < length:
+                log.warning(
+                    f"policy.sequence_length is {length}, but {name} is {limit}, so no gradient "
+                    "flows further back than that."
+                )
 
     def advance(self) -> None:
         self.follow_schedules()

@@ -14,12 +14,14 @@ import runner
 from runner.config.compose import compose
 from runner.config.schema import check_outline
 from runner.core.errors import TrainingError, UsageError
-from runner.deploy.evaluation import evaluate, with_env_settings
+from runner.deploy.evaluation import evaluate, score, with_env_settings
+from runner.deploy.recording import record
 from runner.engine.mirror import Mirror
 from runner.launch.build import build
 from runner.launch.saved import SavedRun
 from runner.nets.cells import LSTM
-from runner.nets.memory import Chunks, Memory
+from runner.nets.memory import Chunks, Memory, Moment
+from runner.policies import DQN
 
 VARIED = "env=riddles:Recall +env.kwargs={delay:6,varies:true} engine.mode=eager"
 MEMORY = "policy.memory_size=5 policy.sequence_length=4 policy.memory_inputs=[action,reward]"
@@ -176,6 +178,8 @@ def test_a_reward_as_input_reaches_training_tests_agents_and_recordings(name):
     assert [play(agent, env, seed) for seed in range(10)] == [1] * 10
     with pytest.raises(ValueError, match=r"call act\(observation, reward=reward\), and reset"):
         agent.act(0)
+    with pytest.raises(ValueError, match="one finite number"):
+        agent.act(0, reward=np.nan)
     run = SavedRun.find(result.path)
     assert evaluate(run, with_env_settings(run, []), 20, 0).return_mean == 1
     cli("record", str(result.path), "--steps 40 --output played.hdf5")
@@ -213,6 +217,54 @@ def test_a_memory_setting_without_a_memory_gets_a_warning(caplog):
     assert "policy.sequence_length has no effect" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("more", "warning", "cure"),
+    [
+        ("trainer.batch_size=8", "is 16, but trainer.batch_size is 8", "policy.sequence_length=8"),
+        ("collector.num_envs=5", "step_per_collect is 10", "trainer.step_per_collect=80"),
+        ("wrapper=[life_loss]", "'~wrapper.life_loss' makes them alike", "~wrapper.life_loss"),
+    ],
+)
+def test_what_shortens_a_memory_gets_a_warning(more, warning, cure, caplog):
+    run = VARIED, small("a2c"), "policy.memory=gru", BRIEF, more
+    train(*run, cure)
+    assert "WARNING" not in caplog.text
+    train(*run)
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize(("name", "kind"), [("dqn", "discrete"), ("ppo", "box")])
+def test_a_noisy_recording_tells_the_agent_what_was_done(name, kind, monkeypatch):
+    squash = "policy.action_bound=tanh" * (name == "ppo")
+    run = f"env=riddles:Recall +env.kwargs={{actions:{kind},delay:50}}", small(name), squash
+    saved = SavedRun.find(train(*run, "policy.memory=gru engine.mode=eager", BRIEF).path)
+    fed, recall = [], Moment.recall
+    monkeypatch.setattr(
+        Moment, "recall", lambda *a: fed.append(a[0].feedback.clone()) or recall(*a)
+    )
+    done = record(saved, 20, 0, noise=0.8)[0].rows["action"][:-1]
+    np.testing.assert_allclose(torch.cat(fed[1:]), done if kind == "box" else np.eye(2)[done])
+
+
+def test_an_evaluation_on_other_rewards_says_so():
+    scaled = "wrapper=[reward_scale] wrapper.reward_scale.train_only=false policy.memory=gru"
+    run = SavedRun.find(train(VARIED, small("a2c"), MEMORY, scaled, BRIEF).path)
+    assert not score(run, with_env_settings(run, []), 1, 0).caveats
+    raw = with_env_settings(run, ["wrapper.reward_scale.train_only=true"])
+    assert "has rewards as an input" in score(run, raw, 1, 0).caveats[0]
+
+
+class Curious(DQN):
+    def loss(self, batch, noise):
+        (batch.next_obs - batch.obs).norm()
+        return super().loss(batch, noise)
+
+
+class Flipping:
+    def on_step(self, step):
+        step.rows["action"] ^= 1
+
+
 class Doubling:
     def on_step(self, step):
         step.rows["reward"] *= 2
@@ -222,12 +274,14 @@ class Doubling:
     ("name", "more", "message"),
     [
         ("dqn", "policy.sequence_length=5", "batch_size=32 must be a multiple of .*, which is 5"),
+        ("dqn", "policy._target_=test_memory.Curious", "plain observations are in obs.current"),
         ("ppo", "policy.burn_in=4", "burn_in is for replay"),
         ("ppo", "policy.memory=transformer", "it should be 'gru' or 'lstm'"),
         ("ppo", "policy.memory_inputs=[time]", "it should be 'action' or 'reward'"),
         ("ppo", "policy.sequence_length=1e6", "less than or equal to 1024"),
         ("dqn", "wrapper=[reward_clip]", "wrapper reward_clip may make them differ"),
-        ("dqn", "+callbacks.x._target_=test_memory.Doubling", "on_step has changed a reward"),
+        ("dqn", "+callbacks.x._target_=test_memory.Doubling", "changed the reward of a row"),
+        ("ppo", "+callbacks.x._target_=test_memory.Flipping", "changed the action of a row"),
         ("dqn", "policy._target_=own_parts.MarkingDQN", "MarkingDQN's own make_sampler"),
     ],
 )

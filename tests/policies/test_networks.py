@@ -9,7 +9,7 @@ import riddles
 import torch
 from contract import small
 from gymnasium import spaces
-from gymnasium.wrappers import TransformObservation
+from gymnasium.wrappers import FilterObservation, TransformObservation
 from helpers import assert_same_run, interrupted, resume, train, weights
 from policy_parts import make
 from torch import nn
@@ -17,6 +17,7 @@ from torch import nn
 import runner
 from runner.core.errors import UsageError
 from runner.core.noise import Noise
+from runner.deploy.evaluation import evaluate, with_env_settings
 from runner.deploy.export import export
 from runner.launch.saved import SavedRun
 from runner.policies import DQN, SAC, Batch, Minibatch
@@ -241,7 +242,7 @@ SECRET = "env=riddles:Secret +env.kwargs.actions=box"
         ("tqc", "policy.critic_hidden_sizes=[]", "linear in the action"),
         ("td3", f"policy.critic_body={GATED} +policy.critic_body.gated=false", "linear in the"),
         ("sac", "policy.body=residual policy.hidden_sizes=[8,4]", "all of one width"),
-        ("sac", "policy.body=resnet", "it should be 'mlp' or 'residual'"),
+        ("sac", "policy.body=resnet", "'residual'; or it should have a _target_"),
         ("sac", "policy.body={_target_:test_networks.Gated}", "policy.body.width is missing"),
         ("sac", "policy.body={_target_:torch.nn.Softmax}", r"must map \[batch, 7\] to a tensor"),
         ("sac", f"policy.body={GATED} policy.dropout=0.1", "cannot reach inside your own body"),
@@ -254,6 +255,7 @@ SECRET = "env=riddles:Secret +env.kwargs.actions=box"
         ("sac", "policy.critic_only=[state] policy.shared_encoder=true", "would reach the actor"),
         ("ppo", "policy.critic_only=[state] policy.shared_trunk=true", "there is one network"),
         ("ppo", "policy.dropout=0.1", "Use critic_dropout"),
+        ("trpo", f"+{ENCODER} wrapper=[flatten] policy.encoder_lr=0", "natural step has no rate"),
         ("trpo", "policy.shared_encoder=true", "shared_encoder must be false"),
         ("sac", "policy.critic_only=[state] policy._target_=test_networks.Greedy", "acts with its"),
     ],
@@ -262,6 +264,53 @@ def test_what_cannot_work_is_refused_with_the_reason(name, more, message):
     with pytest.raises(UsageError, match=message):
         train(SECRET, small(name), BRIEF, more)
     assert not Path("outputs").exists()
+
+
+def test_an_agent_is_evaluated_without_the_critics_entries_too():
+    path = train(SECRET, small("sac"), "policy.critic_only=[state]", BRIEF).path
+    run, blind = SavedRun.find(path), "+wrapper.blind={_target_:test_networks.sensor_only}"
+    whole, real = (evaluate(run, with_env_settings(run, words), 3, 0) for words in ([], [blind]))
+    assert real.returns == whole.returns
+
+
+def sensor_only(env):
+    return FilterObservation(env, ["sensor"])
+
+
+def test_init_from_takes_weights_only_for_the_inputs_that_they_had():
+    common = SECRET, small("ppo", lr=0, normalize_obs="false"), BRIEF, "policy.memory=gru"
+    source = train(*common, "policy.critic_only=[sensor]").path
+    for other in ("[state.sign]", "[sensor] policy.memory_inputs=[reward]"):  # of the same shapes
+        with pytest.raises(UsageError, match=r"other inputs. It has policy.critic_only=\[sensor\]"):
+            train(*common, f"init_from={source} policy.critic_only={other}")
+    source = train(*common, "seed=1").path
+    for more in ("policy.critic_dropout=0.1", "policy.shared_trunk=true"):
+        ours, theirs = weights(train(*common, f"init_from={source}", more).path), weights(source)
+        assert all(ours[key].equal(theirs[key]) for key in theirs if key.startswith("actor"))
+
+
+def test_dropout_of_your_own_in_a_policy_gradient_actor_gets_a_warning(caplog):
+    run = "env=CartPole-v1 +policy.encoder._target_=toys.DropoutEncoder", BRIEF
+    train(*run, small("trpo"))  # which keeps its actor in eval mode
+    assert "biased" not in caplog.text
+    train(*run, small("ppo"))
+    assert "The actor has a BatchNorm1d, so an update sees another policy" in caplog.text
+
+
+class Listing(DQN):
+    has_list = True
+
+    def __init__(self, *env_spaces, **settings):
+        super().__init__(*env_spaces, **settings)
+        if self.has_list:
+            self._sizes = [8, 8]
+
+
+def test_a_setting_that_a_later_version_keeps_elsewhere_is_no_lost_state(monkeypatch):
+    run = "env=CartPole-v1 policy._target_=test_networks.Listing", small("dqn"), BRIEF
+    stopped = interrupted(45, *run)
+    monkeypatch.setattr(Listing, "has_list", False)
+    assert resume(stopped).resume_exact
 
 
 class Greedy(SAC):

@@ -22,16 +22,16 @@ def paths_named(space: Space, names: Collection[str]) -> list[Path]:
     root, own = ((UNMASKED,), space[UNMASKED]) if beside_mask else ((), space)  # type: ignore[index]
     entries = list(_entries(own, ()))
     if names and not entries:
-        raise ValueError(f"needs a Dict observation, and not {own}")
+        raise ValueError(f"needs a Dict observation, and not {own}.")
     known = [".".join(path) for path in entries]
     for name in names:
         if name not in known:
-            raise ValueError(f"names {name}, which is no entry. {suggest(name, known)}".rstrip("."))
+            raise ValueError(f"names {name}, which is no entry. {suggest(name, known)}")
     if MASK in names:
-        raise ValueError(f"names {MASK}, which the actor must obey")
+        raise ValueError(f"names {MASK}, which the actor must obey.")
     paths = [path for path, name in zip(entries, known, strict=True) if name in names]
     if paths and not set(space_without(own, paths)) - {MASK}:  # type: ignore[call-overload]
-        raise ValueError("leaves the actor nothing to observe")
+        raise ValueError("leaves the actor nothing to observe.")
     return [root + path for path in paths]
 
 
@@ -44,9 +44,8 @@ def _entries(space: Space, path: Path) -> Iterator[Path]:
 
 def space_without(space: Space, paths: Collection[Path]) -> Space:
     """Return the space without these entries, or any Dict that they leave empty."""
-    if not paths:
+    if not (paths and isinstance(space, spaces.Dict)):
         return space
-    assert isinstance(space, spaces.Dict)
     kept = (key for key in space if (key,) not in paths)
     parts = {key: space_without(space[key], _below(paths, key)) for key in kept}
     return spaces.Dict({key: part for key, part in parts.items() if part != spaces.Dict()})

@@ -46,6 +46,8 @@ class NaturalGradient(PolicyGradient):
         if self.critic is self.actor or self._shared_encoder:
             key = "shared_encoder" if self._shared_encoder else "shared_trunk"
             raise ValueError(f"{key} must be false: the critic's steps would move the actor.")
+        if self._has_encoder_lr:
+            raise ValueError("encoder_lr cannot apply: the actor's natural step has no rate.")
         self.cg_iterations, self.critic_steps = cg_iterations, critic_steps
         self.step_cost = 2 * cg_iterations + critic_steps
         self.damping = Rate(damping)
