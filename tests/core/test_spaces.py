@@ -73,9 +73,11 @@ def test_wrappers_get_the_env_s_own_space(space, wrapper):
     assert train(run, *BRIEFLY).gradient_steps == 40
 
 
-def test_actions_in_a_dict_are_refused():
+def test_actions_in_a_dict_train_where_the_policy_can_take_them():
+    run = "env=CartPole-v1 +wrapper.nest._target_=test_spaces.nest_actions"
+    assert train(run, *BRIEFLY).gradient_steps == 40
     with pytest.raises(runner.UsageError, match="cannot act in Dict"):
-        train("env=CartPole-v1 policy=ppo +wrapper.nest._target_=test_spaces.nest_actions")
+        train(run, "policy=td3")
 
 
 def nest_actions(env):
