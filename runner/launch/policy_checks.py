@@ -60,9 +60,8 @@ def _warn_of_lives(config: Config) -> None:
 def _warn_of_training_mode(policy: PolicyGradient) -> None:
     """Warn of layers that work otherwise in an update than they did in acting."""
     policy.train()
-    live = [
-        type(each) for each in policy.actor.modules() if each.training and getattr(each, "p", 1)
-    ]
+    layers = (each for each in policy.actor.modules() if each.training)
+    live = [type(each) for each in layers if vars(each).get("p") != 0]  # a dropout may be off
     policy.eval()
     if kind := next((each.__name__ for each in live if each.__module__ in _MODAL_LAYERS), None):
         log.warning(

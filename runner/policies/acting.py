@@ -57,7 +57,8 @@ def decide(
         action, next_state = act = policy.act_from(state, visible, noise)
         return Decision(action, policy.action_map(action), next_state, getattr(act, "extras", {}))
     own, remembered = state[:, : policy.state_size], state[:, policy.state_size :]
-    moment = recurrence.moment(visible, remembered := recurrence.told(remembered, reward))
+    remembered = recurrence.told(remembered, reward)
+    moment = recurrence.moment(visible, remembered)
     action, next_own = act = policy.act_from(own, moment, noise)
     extras = getattr(act, "extras", {})
     if noise and isinstance(policy, OnPolicy):

@@ -65,9 +65,8 @@ class WithCritics(NeuralPolicy):
     def _encoder_and_size(self, space: Space | None = None) -> tuple[nn.Module, int]:
         for shared, size in self._shared_encoder:
             is_first_critic = self._builds_critics and not self._has_critics
-            return shared if self._trains_encoder_jointly or is_first_critic else Borrowed(
-                shared
-            ), size
+            trains_it = self._trains_encoder_jointly or is_first_critic
+            return shared if trains_it else Borrowed(shared), size
         if self._builds_critics or not self._critic_only:
             return super()._encoder_and_size(space)
         visible = space_without(self.observation_space, self._critic_only)
