@@ -216,9 +216,9 @@ class Collector:
         self.actor.tell_rewards(step.env_ids, step.rows["reward"])
         if self.on_step is None:
             return
-        before = {name: step.rows[name].tobytes() for name in self.actor.fed_back}
+        before = {name: step.rows[name].copy() for name in self.actor.fed_back}
         self.on_step(step)
-        for name in (name for name in before if step.rows[name].tobytes() != before[name]):
+        for name in (name for name in before if (step.rows[name] != before[name]).any()):
             raise TrainingError(
                 f"A callback's on_step has changed the {name} of a row. The policy has that as an "
                 f"input, and would learn from another than it acts on. Change it in a wrapper, or "

@@ -89,10 +89,13 @@ class Recurrence:
         steps, last = context["steps"], context["last"].reshape(-1, self.length)
         restart = steps["restart"].reshape(len(last), -1)
         gives = self._feedback(self._actions.flat(steps["action"]), steps["reward"])
-        gives = torch.unflatten(gives, 0, restart.shape)
-        # A step is told what the one before it gave. A lane's first step is always a restart.
-        gets = torch.where(restart[..., None], 0, torch.cat([gives[:, :1], gives[:, :-1]], 1))
+        gets = gives = torch.unflatten(gives, 0, restart.shape)
         start, stop = self.burn_in, self.burn_in + self.length
+        ending = gives[:, start:stop]
+        if self.inputs:
+            # A step is told what the one before it gave. A lane's first step is always a restart.
+            gets = torch.where(restart[..., None], 0, torch.cat([gives[:, :1], gives[:, :-1]], 1))
+            ending = gives[:, start:].gather(1, last[..., None].expand_as(ending))
 
         def stretch(obs: Obs, part: slice) -> Stretch:
             return Stretch(obs, gets[:, part], restart[:, part])
@@ -102,7 +105,6 @@ class Recurrence:
             for name, part in (("before", slice(start)), ("after", slice(stop, None)))
         )
         history = Windows(before, stretch(batch.obs, slice(start, stop)), after, last)
-        ending = gives[:, start:].gather(1, last[..., None].expand(-1, -1, gives.shape[-1]))
         following = Successor(batch.next_obs, ending.flatten(0, 1), history)
         return batch._replace(obs=history, next_obs=following)
 
