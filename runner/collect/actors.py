@@ -50,10 +50,11 @@ class FunctionActor(Actor):
 
     def __init__(self, function: Callable[[Array], Any], action_space: Space) -> None:
         self._function, self._space = function, action_space
+        self._action_type = action_type(action_space, for_env=True)
 
     def act(self, obs: Array, env_ids: Sequence[int]) -> Actions:
         given = self._function(obs.copy())
-        actions = np.zeros(len(obs), action_type(self._space, for_env=True))
+        actions = np.zeros(len(obs), self._action_type)
         for path, _ in leaves(self._space):
             part, column = np.asarray(entry_at(self._space, given, path)), pick(actions, path)
             if part.shape != column.shape:

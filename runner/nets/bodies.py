@@ -1,11 +1,12 @@
 """What follows a network's encoder, other than a plain stack of layers."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from runner.nets.layers import Activation, EnsembleLayerNorm, EnsembleLinear, Members, activated
+from runner.nets.layers import Activation, Members, activated, linear_layer, norm_layer
 
 _EXPANSION = 4
 
@@ -32,18 +33,14 @@ def residual(
     `sizes` are the input's, and then the same width for each block.
     """
     inputs, width, *_ = sizes
-
-    def linear(inputs: int, size: int) -> nn.Module:
-        return EnsembleLinear(inputs, size, members) if members else single(inputs, size)
-
-    def norm() -> nn.Module:
-        return EnsembleLayerNorm(width, members) if members else nn.LayerNorm(width)
-
+    linear = functools.partial(linear_layer, members=members, single=single)
     stack = nn.Sequential(linear(inputs, width))
     for _ in sizes[1:]:
         wider, narrower = linear(width, _EXPANSION * width), linear(_EXPANSION * width, width)
-        stack.append(Skip(norm(), wider, activated(activation, dropout), narrower))
-    stack.append(norm())
+        stack.append(
+            Skip(norm_layer(width, members), wider, activated(activation, dropout), narrower)
+        )
+    stack.append(norm_layer(width, members))
     return stack if outputs is None else stack.append(linear(width, outputs))
 
 

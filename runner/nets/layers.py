@@ -1,5 +1,6 @@
 """Fully connected networks, alone or as an ensemble."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -54,6 +55,18 @@ class Members(nn.ModuleList):
         return torch.stack([member(x) for member in self])
 
 
+def linear_layer(
+    inputs: int, size: int, *, members: int | None, single: Callable[[int, int], nn.Module]
+) -> nn.Module:
+    """Return an ensemble's linear layer, or without `members` the one that `single` makes."""
+    return EnsembleLinear(inputs, size, members) if members else single(inputs, size)
+
+
+def norm_layer(size: int, members: int | None) -> nn.Module:
+    """Return a layer norm, for an ensemble if there are `members`."""
+    return EnsembleLayerNorm(size, members) if members else nn.LayerNorm(size)
+
+
 def activated(activation: Activation, dropout: float) -> nn.Module:
     """Return the activation and any dropout as one layer, which keeps the weights' names."""
     layer = ACTIVATIONS[activation]()
@@ -74,15 +87,12 @@ def mlp(
 
     `sizes` are the input's and the hidden layers'. Without `outputs`, it ends at the last.
     """
-
-    def linear(inputs: int, size: int) -> nn.Module:
-        return EnsembleLinear(inputs, size, members) if members else single(inputs, size)
-
+    linear = functools.partial(linear_layer, members=members, single=single)
     stack = nn.Sequential()
     for inputs, size in itertools.pairwise(sizes):
         stack.append(linear(inputs, size))
         if layer_norm:
-            stack.append(EnsembleLayerNorm(size, members) if members else nn.LayerNorm(size))
+            stack.append(norm_layer(size, members))
         stack.append(activated(activation, dropout))
     return stack if outputs is None else stack.append(linear(sizes[-1], outputs))
 

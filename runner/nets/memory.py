@@ -86,7 +86,7 @@ class Moment(History):
 
     def recall(self, memory: Memory) -> tuple[Tensor, CellState]:
         features = memory.encoder(self.current)
-        state = memory.cell(_beside(features, self.feedback), memory.own_part(self._state))
+        state = memory.cell(joined(features, self.feedback), memory.own_part(self._state))
         self.reached[memory] = state
         return features, state
 
@@ -104,7 +104,7 @@ class Successor(History):
     def recall(self, memory: Memory) -> tuple[Tensor, CellState]:
         state = self._earlier.state_before_next(memory)
         features = memory.encoder(self.current)
-        return features, memory.cell(_beside(features, self.feedback), state)
+        return features, memory.cell(joined(features, self.feedback), state)
 
 
 class Chunks(History):
@@ -128,7 +128,7 @@ class Chunks(History):
 
     def recall(self, memory: Memory) -> tuple[Tensor, CellState]:
         features = memory.encoder(self.current)
-        inputs = self._lanes(_beside(features, self.feedback))
+        inputs = self._lanes(joined(features, self.feedback))
         fresh = tuple(map(self._lanes, memory.own_part(self._state)))
         states = memory.cell.unroll(inputs, self._lanes(self._restart), fresh)
         return features, tuple(part.flatten(0, 1)[: len(features)] for part in states)
@@ -179,11 +179,13 @@ def _through(
 ) -> tuple[Tensor, CellState]:
     """Return a stretch's features and states. It carries on from the last of `earlier`."""
     features, restart, cell = memory.encoder(stretch.obs), stretch.restart, memory.cell
-    inputs = _beside(torch.unflatten(features, 0, restart.shape), stretch.feedback)
+    inputs = joined(torch.unflatten(features, 0, restart.shape), stretch.feedback)
     zeros = (features.new_zeros(()).expand(*restart.shape, cell.size),) * cell.parts
     carried = earlier and tuple(part[:, -1] for part in earlier)
     return features, cell.unroll(inputs, restart, zeros, carried)
 
 
-def _beside(features: Tensor, feedback: Tensor) -> Tensor:
-    return torch.cat([features, feedback], -1) if feedback.shape[-1] else features
+def joined(*columns: Tensor) -> Tensor:
+    """Return the tensors side by side. The engine would leave an empty one to torch."""
+    filled = [each for each in columns if each.shape[-1]]
+    return torch.cat(filled, -1) if len(filled) > 1 else filled[0]

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from runner.core.spaces import Space
 from runner.core.spaces.hiding import space_without, without
+from runner.nets.memory import joined
 from runner.policies.base import Noise, Obs, Policy
 from runner.policies.on_policy import OnPolicy
-from runner.policies.recurrence import STORED_STATE, joined
+from runner.policies.recurrence import STORED_STATE
 
 
 class Decision(NamedTuple):

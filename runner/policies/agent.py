@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from runner.core.memory import blocks
 from runner.core.spaces import Array, leaves, pick
 from runner.core.spaces.batches import split_masks, split_observations
-from runner.core.spaces.masks import MASK, UNMASKED, with_mask
+from runner.core.spaces.masks import MASK, UNMASKED, has_mask_beside, with_mask
 from runner.core.spaces.padding import padded
 from runner.core.spaces.records import action_type, as_value, env_action, pack, record_type
 from runner.engine.mirror import Mirror
@@ -30,8 +29,9 @@ class Agent:
         self.reset()
         self.observation_space = policy.observation_space
         self.action_space = policy.action_space
-        space = self._space = acting_space(policy)
-        self._takes_masks = isinstance(space, spaces.Dict) and set(space) == {MASK, UNMASKED}
+        self._space = acting_space(policy)
+        self._takes_masks = has_mask_beside(self._space)
+        self._action_type = action_type(self.action_space, for_env=True)
 
     def reset(self) -> None:
         """Begin an episode. An agent with memory needs this, or it carries the last one on."""
@@ -79,7 +79,7 @@ class Agent:
             records = self._records(observations, infos)
         except ValueError as error:
             raise ValueError(f"not a batch of observations of {self._space}: {error}") from None
-        actions = np.empty(len(records), action_type(self.action_space, for_env=True))
+        actions = np.empty(len(records), self._action_type)
         for block in blocks(len(records), _MOST_AT_ONCE):
             part = records[block]
             actions[block], _ = self._decide(
@@ -124,7 +124,7 @@ class Agent:
         with torch.no_grad():
             obs = Mirror(records, torch.device("cpu")).tensors
             decision = decide(self._policy, obs, state, rewards, None)
-        actions = np.zeros(len(records), action_type(self.action_space, for_env=True))
+        actions = np.zeros(len(records), self._action_type)
         for path, _ in leaves(self.action_space):
             pick(actions, path)[...] = pick(decision.env_action, path).numpy()
         return actions, decision.state

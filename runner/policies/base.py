@@ -28,6 +28,7 @@ Update: TypeAlias = Callable[[Any, Noise], Losses]
 
 ALL_ACTIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MIXED_ACTIONS = (spaces.Dict, spaces.Tuple)  # that have both discrete and continuous parts
+ANY_ACTIONS = (*ALL_ACTIONS, *MIXED_ACTIONS)
 # Finite, so that a masked action's probability of 0 times its log is 0 and not NaN.
 _FORBIDDEN = -1e30
 

@@ -6,14 +6,14 @@ import torch
 
 from runner.core.spaces import Space, leaves, pick
 from runner.nets.distributions import MultiCategorical
-from runner.policies.base import ALL_ACTIONS, MIXED_ACTIONS, Act, Noise, Obs, Policy, Update
+from runner.policies.base import ANY_ACTIONS, Act, Noise, Obs, Policy, Update
 
 
 class Random(Policy):
     """Takes uniformly random actions, in tests too, and learns nothing."""
 
     trainers = ("onpolicy", "offpolicy")
-    action_spaces = (*ALL_ACTIONS, *MIXED_ACTIONS)
+    action_spaces = ANY_ACTIONS
 
     def __init__(self, *env_spaces: Space, **settings: Any) -> None:
         super().__init__(*env_spaces, **settings)

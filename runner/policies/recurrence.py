@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from runner.nets.actions import ActionMap
 from runner.nets.cells import CELLS
 from runner.nets.encoders import Obs
-from runner.nets.memory import Chunks, History, Memory, Moment, Stretch, Successor, Windows
+from runner.nets.memory import Chunks, History, Memory, Moment, Stretch, Successor, Windows, joined
 
 CellName: TypeAlias = Literal["gru", "lstm"]
 Feedback: TypeAlias = Literal["action", "reward"]
@@ -112,8 +112,3 @@ class Recurrence:
 def _squeezed(reward: Tensor) -> Tensor:
     """Return rewards as a column, on a scale that keeps a large one from saturating the gates."""
     return (reward.sign() * reward.abs().log1p()).unsqueeze(-1)
-
-
-def joined(*columns: Tensor) -> Tensor:
-    """Return the tensors side by side. The engine would leave an empty one to torch."""
-    return torch.cat([each for each in columns if each.shape[-1]], -1)

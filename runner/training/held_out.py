@@ -39,12 +39,12 @@ def choose_held_out(ends: Array, share: float) -> Array:
 
 
 class HeldOut:
-    """Measures the policy's losses on `rows`, with the same batches and noise each time."""
+    """Measures the policy's losses on the `held` rows, always with the same batches and noise."""
 
-    def __init__(self, learner: ReplayLearner, rows: Array, batch_size: int) -> None:
+    def __init__(self, learner: ReplayLearner, held: Array, batch_size: int) -> None:
+        rows, self._trained_on = np.flatnonzero(held), ~held
         self._learner, size = learner, min(batch_size, len(rows))
         count, rng = min(len(rows) // size, _MOST_BATCHES), np.random.default_rng(_SEED)
-        self._trained_on = ~np.isin(np.arange(len(learner.sampler.buffer)), rows)
         if isinstance(learner.sampler, WindowSampler):
             sampler = self._sampler(learner.policy, batch_size)
             self._batches = np.zeros((count, batch_size), np.int64)

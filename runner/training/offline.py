@@ -47,7 +47,7 @@ class OfflineTrainer(Trainer):
         self.learner.sampler.hold_out(held)
         self.batch_rows, self._held_out = batch_size, None
         if held.any():
-            self._held_out = HeldOut(self.learner, np.flatnonzero(held), batch_size)
+            self._held_out = HeldOut(self.learner, held, batch_size)
         elif held_out:
             log.info(
                 "The dataset is too small to hold any of it out, so there is no held-out loss."

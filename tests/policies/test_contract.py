@@ -17,7 +17,15 @@ from contract import (
     write_bandit_dataset,
     write_random_dataset,
 )
-from helpers import assert_same_run, interrupted, resume, train, weights, words
+from helpers import (
+    assert_cuda_graphs_match_and_resume,
+    assert_same_run,
+    interrupted,
+    resume,
+    train,
+    weights,
+    words,
+)
 
 import runner
 from runner.config.compose import compose
@@ -126,7 +134,4 @@ def test_few_operations_are_left_to_torch(name, kind):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(("name", "kind"), CASES)
 def test_cuda_graphs_match_eager_updates_and_resume(name, kind):
-    run = (*short_run(name, kind, 160), "device=cuda")
-    eager, graphs = (train(*run, f"engine.mode={mode}") for mode in ("eager", "compiled"))
-    torch.testing.assert_close(weights(graphs.path), weights(eager.path), rtol=1e-3, atol=1e-4)
-    assert_same_run(resume(interrupted(85, *run, "engine.mode=compiled")).path, graphs.path)
+    assert_cuda_graphs_match_and_resume(*short_run(name, kind, 160))

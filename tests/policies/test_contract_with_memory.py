@@ -12,7 +12,17 @@ import pytest
 import riddles
 import torch
 from contract import REMEMBERING, small, trainer_of, write_random_dataset
-from helpers import assert_same_run, cli, interrupted, resume, signal_at, train, weights, words
+from helpers import (
+    assert_cuda_graphs_match_and_resume,
+    assert_same_run,
+    cli,
+    interrupted,
+    resume,
+    signal_at,
+    train,
+    weights,
+    words,
+)
 
 import runner
 from runner.config.compose import compose
@@ -22,6 +32,7 @@ from runner.engine.dump import left_to_torch
 from runner.engine.trace import trace
 from runner.launch.build import build
 from runner.launch.saved import SavedRun
+from runner.runs.archive import load_tree
 
 pytestmark = pytest.mark.slow
 
@@ -69,9 +80,13 @@ def test_a_resumed_run_equals_a_straight_one(name, kind):
 
 @pytest.mark.parametrize(("name", "kind"), COMPILED)
 def test_a_kill_in_mid_episode_resumes_exactly(name, kind):
-    run = (*short_run(name, kind, 200), "engine.mode=compiled")
+    run = (*short_run(name, kind, 200), "engine.mode=compiled trainer.step_per_epoch=62")
     killed = "tracker=[] ~preset device=cpu hydra.run.dir=killed", signal_at(135, "SIGKILL")
     cli(*run, *killed, status=-signal.SIGKILL)
+    if trainer_of(name) != "offline":  # some env's memory is in use where the run goes on
+        saved = load_tree(SavedRun.find("killed").file("last"))["trainer"]
+        carried = enumerate(saved["actor"]["state"])
+        assert any(state.any() for n, state in carried if n not in saved["collector"]["unstarted"])
     resumed = resume("killed")
     assert (resumed.resume_exact, resumed.engine) == (True, "compiled")
     assert_same_run(resumed.path, train(*run).path)
@@ -127,7 +142,4 @@ def test_an_export_matches_over_whole_episodes(name, kind):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(("name", "kind"), FAMILIES)
 def test_cuda_graphs_match_eager_updates_and_resume(name, kind):
-    run = (*short_run(name, kind, 160), "device=cuda")
-    eager, graphs = (train(*run, f"engine.mode={mode}") for mode in ("eager", "compiled"))
-    torch.testing.assert_close(weights(graphs.path), weights(eager.path), rtol=1e-3, atol=1e-4)
-    assert_same_run(resume(interrupted(85, *run, "engine.mode=compiled")).path, graphs.path)
+    assert_cuda_graphs_match_and_resume(*short_run(name, kind, 160))

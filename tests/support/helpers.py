@@ -73,6 +73,13 @@ def assert_same_run(first, second):
         assert curve(first, name) == curve(second, name), name
 
 
+def assert_cuda_graphs_match_and_resume(*overrides):
+    run = (*overrides, "device=cuda")
+    eager, graphs = (train(*run, f"engine.mode={mode}") for mode in ("eager", "compiled"))
+    torch.testing.assert_close(weights(graphs.path), weights(eager.path), rtol=1e-3, atol=1e-4)
+    assert_same_run(resume(interrupted(85, *run, "engine.mode=compiled")).path, graphs.path)
+
+
 def mlflow_client(uri=None):
     import mlflow
 

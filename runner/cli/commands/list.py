@@ -27,7 +27,7 @@ def main(words: list[str]) -> int:
 
 def _policies() -> Table:
     from runner.config.catalogue import catalogue
-    from runner.policies.base import ALL_ACTIONS, MIXED_ACTIONS
+    from runner.policies.base import ALL_ACTIONS, ANY_ACTIONS
 
     table = console.table(["policy=", "trainer", "observations", "actions"])
     entries = sorted(catalogue().items(), key=lambda item: item[1].trainer, reverse=True)
@@ -35,7 +35,7 @@ def _policies() -> Table:
         actions = ", ".join(
             space.__name__ for space in ALL_ACTIONS if space in policy.action_spaces
         )
-        actions = "any" if {*ALL_ACTIONS, *MIXED_ACTIONS} <= {*policy.action_spaces} else actions
+        actions = "any" if {*ANY_ACTIONS} <= {*policy.action_spaces} else actions
         table.add_row(name, trainer, "discrete" if policy.tabular else "any", actions)
     return table
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from runner.core.errors import suggest
 from runner.core.spaces import Space
-from runner.core.spaces.masks import MASK, UNMASKED, has_mask
+from runner.core.spaces.masks import MASK, UNMASKED, has_mask_beside
 from runner.core.spaces.padding import is_padded
 
 Path: TypeAlias = tuple[str, ...]
@@ -18,8 +18,7 @@ def paths_named(space: Space, names: Collection[str]) -> list[Path]:
 
     Some entry must be left, and a mask cannot be named.
     """
-    beside_mask = has_mask(space) and set(space) == {MASK, UNMASKED}  # type: ignore[call-overload]
-    root, own = ((UNMASKED,), space[UNMASKED]) if beside_mask else ((), space)  # type: ignore[index]
+    root, own = ((UNMASKED,), space[UNMASKED]) if has_mask_beside(space) else ((), space)  # type: ignore[index]
     entries = list(_entries(own, ()))
     if names and not entries:
         raise ValueError(f"needs a Dict observation, and not {own}.")

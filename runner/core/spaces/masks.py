@@ -17,6 +17,11 @@ def has_mask(space: Space) -> bool:
     return isinstance(space, spaces.Dict) and MASK in space.spaces
 
 
+def has_mask_beside(space: Space) -> bool:
+    """Return whether it is the env's own observation space, with a mask from its info beside it."""
+    return isinstance(space, spaces.Dict) and set(space) == {MASK, UNMASKED}
+
+
 def choice_sizes(space: Space) -> list[int]:
     """Return the number of options in each discrete dimension of a space, part by part."""
     if isinstance(space, spaces.Dict | spaces.Tuple):

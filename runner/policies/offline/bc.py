@@ -3,7 +3,7 @@
 from typing import Any
 
 from runner.nets.heads import ActionHead
-from runner.policies.base import ALL_ACTIONS, MIXED_ACTIONS, Act, Batch, Losses, Noise, Obs, Space
+from runner.policies.base import ANY_ACTIONS, Act, Batch, Losses, Noise, Obs, Space
 from runner.policies.losses import mean_squared_error
 from runner.policies.neural import NeuralPolicy
 
@@ -16,7 +16,7 @@ class BC(NeuralPolicy):
     """
 
     trainers = ("offline",)
-    action_spaces = (*ALL_ACTIONS, *MIXED_ACTIONS)
+    action_spaces = ANY_ACTIONS
 
     def __init__(self, *env_spaces: Space, **settings: Any) -> None:
         super().__init__(*env_spaces, **settings)

@@ -15,7 +15,7 @@ from runner.nets.distributions import Distribution, GlobalNoise
 from runner.nets.heads import ActionHead
 from runner.nets.layers import init_orthogonal
 from runner.nets.normalizers import Moments
-from runner.policies.base import ALL_ACTIONS, MIXED_ACTIONS, Act, Noise, Obs, Space
+from runner.policies.base import ANY_ACTIONS, Act, Noise, Obs, Space
 from runner.policies.on_policy import Minibatch, OnPolicy, Rollout
 from runner.policies.with_critics import WithCritics
 from runner.replay.returns import gae
@@ -24,7 +24,7 @@ from runner.replay.returns import gae
 class PolicyGradient(WithCritics, OnPolicy):
     """The base of on-policy algorithms with an actor, a state-value critic, and GAE."""
 
-    action_spaces = (*ALL_ACTIONS, *MIXED_ACTIONS)
+    action_spaces = ANY_ACTIONS
     _trains_encoder_jointly = True
 
     def __init__(
