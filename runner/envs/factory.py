@@ -1,6 +1,6 @@
 """Builds one env with its wrappers, for training or for tests."""
 
-import importlib
+import importlib.metadata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -92,6 +92,8 @@ class EnvFactory:
         for start, plugin, extra in _PLUGINS:
             if name.startswith(start):
                 import_extra(plugin, extra, f"env={name}")
+        if "/" in name and name not in gym.registry:
+            _load_plugins(name.partition("/")[0])
         if self.spec is not None:
             gym.registry.setdefault(name, self.spec)
         try:
@@ -116,6 +118,14 @@ def defining_module(env_id: str) -> str:
     """Return the module of an id's entry point, which is empty if the id is not registered."""
     entry = getattr(gym.registry.get(env_id), "entry_point", None)
     return entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
+
+
+def _load_plugins(namespace: str) -> None:
+    """Register the envs of a package that announces them by an entry point, as MinAtar does."""
+    if not any(spec.namespace == namespace for spec in gym.registry.values()):
+        for plugin in importlib.metadata.entry_points(group="gymnasium.envs", name=namespace):
+            if callable(register := plugin.load()):
+                register()
 
 
 def _cure(missing: gym.error.DependencyNotInstalled) -> str:
