@@ -39,6 +39,7 @@ _MOST_BYTES = 1_000_000
 # By the start of their ids. Each has a file in conf/env/family/, and may have presets.
 _FAMILIES = {
     "atari": "ALE/",
+    "minatar": "MinAtar/",
     "vizdoom": "Vizdoom",
     "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid|Inverted(Double)?Pendulum|Walker2d)-v",
 }

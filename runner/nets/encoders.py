@@ -20,6 +20,8 @@ from runner.engine.mirror import Mirror
 Obs: TypeAlias = Any
 # From an image's channels and its shorter side to the layers for it.
 Convolutions: TypeAlias = Callable[[int, int], nn.Sequential]
+# From a part of an observation to a module for it, or to None for the default one.
+PartEncoder: TypeAlias = Callable[[Space], nn.Module | None]
 
 # Filters, kernel and stride. The first is from Mnih et al., 2015, and needs 36 pixels a side.
 _LARGE_CONVS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -74,7 +76,8 @@ def _channels_last(shape: tuple[int, ...]) -> bool:
     return last < first
 
 
-def _sides(shape: tuple[int, ...]) -> tuple[int, ...]:
+def sides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the height and the width of an image of this shape."""
     return shape[-3:-1] if _channels_last(shape) else shape[-2:]
 
 
@@ -93,9 +96,16 @@ def _plain_convolutions(channels: int, side: int) -> nn.Sequential:
 class Pixels(nn.Module):
     """Convolutions over an image in either channel order. Stacked frames are further channels."""
 
-    def __init__(self, space: spaces.Box, convolutions: Convolutions = _plain_convolutions) -> None:
+    def __init__(
+        self,
+        space: spaces.Box,
+        convolutions: Convolutions = _plain_convolutions,
+        *,
+        channels_last: bool = False,  # even if the shape suggests otherwise
+    ) -> None:
         super().__init__()
-        self._sides, self._channels_last = _sides(space.shape), _channels_last(space.shape)
+        self._channels_last = channels_last or _channels_last(space.shape)
+        self._sides = space.shape[-3:-1] if channels_last else sides_of(space.shape)
         self._most = max(1, int(space.high.max())) if space.dtype == np.uint8 else 1
         channels = math.prod(space.shape) // math.prod(self._sides)
         self.layers = convolutions(channels, min(self._sides))
@@ -151,10 +161,18 @@ class Encoder(nn.Module):
     """The default: each part of the observation as its space suggests, side by side."""
 
     def __init__(
-        self, observation_space: Space, convolutions: Convolutions = _plain_convolutions
+        self,
+        observation_space: Space,
+        convolutions: Convolutions = _plain_convolutions,
+        *,
+        special: PartEncoder = lambda space: None,
     ) -> None:
         super().__init__()
-        self._paths, parts = zip(*_parts(observation_space, (), convolutions), strict=True)
+
+        def encode(leaf: Space) -> nn.Module:
+            return special(leaf) or _leaf_encoder(leaf, convolutions)
+
+        self._paths, parts = zip(*_parts(observation_space, (), encode), strict=True)
         self.parts = nn.ModuleList(parts)
 
     def forward(self, obs: Obs) -> Tensor:
@@ -164,15 +182,15 @@ class Encoder(nn.Module):
 
 
 def _parts(
-    space: Space, path: tuple[str, ...], convolutions: Convolutions
+    space: Space, path: tuple[str, ...], encode: Callable[[Space], nn.Module]
 ) -> Iterator[tuple[tuple[str, ...], nn.Module]]:
     if is_padded(space):
         yield path, Items(space)
     elif inner := children(space):
         for key, part in inner.items():
-            yield from _parts(part, (*path, key), convolutions)
+            yield from _parts(part, (*path, key), encode)
     else:
-        yield path, _leaf_encoder(space, convolutions)
+        yield path, encode(space)
 
 
 def _leaf_encoder(space: Space, convolutions: Convolutions) -> nn.Module:
@@ -183,7 +201,7 @@ def _leaf_encoder(space: Space, convolutions: Convolutions) -> nn.Module:
     if isinstance(space, spaces.Box):
         # Other numbers count as a picture only where they could hardly be a table.
         axes, side = (2, _SMALL_SIDE) if space.dtype == np.uint8 else (3, _MEDIUM_SIDE)
-        if len(space.shape) >= axes and min(_sides(space.shape)) >= side:
+        if len(space.shape) >= axes and min(sides_of(space.shape)) >= side:
             return Pixels(space, convolutions)
     return Flat(space)
 

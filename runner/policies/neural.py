@@ -20,6 +20,7 @@ from runner.nets.bodies import residual, users_body
 from runner.nets.encoders import Encoder, feature_size
 from runner.nets.impala import impala_encoder
 from runner.nets.layers import Activation, Network, mlp
+from runner.nets.minatar import minatar_encoder
 from runner.nets.optimizers import RULES, Optimizer
 from runner.nets.sharing import own_parameters
 from runner.policies.base import Policy, Space
@@ -29,6 +30,7 @@ from runner.policies.recurrence import CellName, Feedback, Recurrence
 Body = Annotated[Literal["mlp", "residual"] | Callable[[int], nn.Module] | None, TAKES_AN_ARGUMENT]
 Dropout = Annotated[NonNegative, Field(lt=1)] | None
 
+_ENCODERS = {"impala": impala_encoder, "minatar": minatar_encoder}
 _MEMORY_SIZE, _SEQUENCE_LENGTH, _BURN_IN = 64, 16, 8
 _MOST_STEPS = 1024  # each is code of its own in a compiled update
 
@@ -50,7 +52,7 @@ class NeuralPolicy(Policy):
         hidden_sizes: Sequence[Count],
         activation: Activation,
         layer_norm: bool,
-        encoder: Literal["impala"] | Callable[[Space], nn.Module] | None,
+        encoder: Literal["impala", "minatar"] | Callable[[Space], nn.Module] | None,
         lr: Scheduled,
         optimizer: Literal["adam", "rmsprop", "sgd"],
         optimizer_kwargs: dict[str, Any],
@@ -68,7 +70,7 @@ class NeuralPolicy(Policy):
         super().__init__(*env_spaces, **settings)
         self._body_plan = BodyPlan(body or "mlp", list(hidden_sizes), dropout or 0)
         self._activation, self._layer_norm = activation, layer_norm
-        self._make_encoder = impala_encoder if encoder == "impala" else encoder or Encoder
+        self._make_encoder = _ENCODERS[encoder] if isinstance(encoder, str) else encoder or Encoder
         options = check_settings(RULES[optimizer], optimizer_kwargs, "policy.optimizer_kwargs", 1)
         self._rule = functools.partial(RULES[optimizer], **options)
         self.lr = Rate(lr)

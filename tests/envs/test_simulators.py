@@ -1,4 +1,4 @@
-"""The real MuJoCo, Box2D, ALE, ViZDoom and EnvPool."""
+"""The real MuJoCo, Box2D, ALE, MinAtar, ViZDoom and EnvPool."""
 
 from contextlib import closing
 from pathlib import Path
@@ -92,6 +92,20 @@ def test_pong_brings_its_wrappers_and_its_preset_and_resumes_exactly():
     agent = runner.load(result.path)
     assert agent.observation_space.shape == (4, 84, 84)
     assert agent.act(np.zeros((4, 84, 84), np.uint8)) in range(6)
+
+
+def test_minatar_brings_its_preset_and_resumes_exactly():
+    run = (
+        f"env=MinAtar/Breakout-v0 policy=dqn policy.encoder=minatar {SMALL} engine.threads=1",
+        "trainer.warmup_steps=40 trainer.total_steps=60 trainer.step_per_epoch=20",
+        "trainer.episode_per_test=2 trainer.batch_size=4",
+    )
+    job = compose(["env=MinAtar/SpaceInvaders-v0", "policy=dqn"])
+    assert (job.preset, job.config["policy"]["encoder"]) == ("dqn/minatar", "minatar")
+    result = resume(interrupted(45, *run))
+    assert (result.gradient_steps, result.resume_exact) == (20, True)
+    assert_same_run(result.path, train(*run).path)
+    assert runner.load(result.path).act(np.zeros((10, 10, 4), bool)) in range(6)
 
 
 def assert_frames_follow(stored):

@@ -161,6 +161,32 @@ def test_impala_has_fifteen_convolutions_for_each_image():
 
 
 @pytest.mark.parametrize(
+    ("grid", "as_channels_first"),
+    [
+        (spaces.Box(0, 1, (10, 10, 4), bool), lambda x: x.movedim(-1, 1)),
+        (spaces.Box(0, 1, (10, 10, 10), bool), lambda x: x.movedim(-1, 1)),  # Seaquest's
+        (spaces.Box(0, 1, (2, 4, 4, 3), bool), lambda x: x.movedim(-1, 2).flatten(1, 2)),
+        (spaces.Box(-1, 1, (2, 3, 3)), lambda x: x),
+        (spaces.Box(0, 8, (7, 7, 3), np.uint8), lambda x: x.movedim(-1, 1) / 8),
+        (spaces.MultiBinary((6, 7)), lambda x: x[:, None]),
+    ],
+)
+def test_minatar_has_one_convolution_over_the_sides_of_each_grid(grid, as_channels_first):
+    space = spaces.Dict(grid=grid, speed=BOX)
+    encoder = make("dqn", CHOICE, "policy.encoder=minatar", space).q.encoder
+    weight, bias = encoder.parameters()
+    assert (len(weight), *weight.shape[2:]) == (16, 3, 3)
+    obs = {"grid": torch.from_numpy(grid.sample())[None], "speed": torch.ones(1, 2)}
+    features = torch.conv2d(as_channels_first(obs["grid"]).float(), weight, bias).relu()
+    torch.testing.assert_close(encoder(obs), torch.cat([features.flatten(1), obs["speed"]], 1))
+
+
+def test_the_default_encoder_flattens_a_small_grid_as_stored_runs_expect():
+    encoder = make("dqn", CHOICE, "", spaces.Box(0, 1, (10, 10, 4), bool)).q.encoder
+    assert encoder(torch.ones(2, 10, 10, 4, dtype=torch.bool)).equal(torch.ones(2, 400))
+
+
+@pytest.mark.parametrize(
     ("name", "env", "more"),
     [
         ("sac", "Pendulum-v1", f"policy.critic_body={GATED} policy.body=residual"),
@@ -248,6 +274,7 @@ SECRET = "env=riddles:Secret +env.kwargs.actions=box"
         ("sac", f"policy.body={GATED} policy.dropout=0.1", "cannot reach inside your own body"),
         ("sac", f"policy.body={GATED} policy.critic_hidden_sizes=[4]", "cannot reach inside"),
         ("sac", "policy.encoder=impala", "impala is for images"),
+        ("sac", "policy.encoder=minatar", "minatar is for grids"),
         ("sac", "policy.encoder_lr=0.1", "the encoder has no weights"),
         ("sac", "policy.critic_only=[stat]", "no entry. Did you mean state"),
         ("sac", "policy.critic_only=[state,sensor]", "leaves the actor nothing"),

@@ -1,0 +1,2 @@
+# @package _global_
+# For every MinAtar/ id. They need no wrappers.

@@ -1,0 +1,18 @@
+# The sizes of Young and Tian, 2019, with Adam in place of RMSprop.
+policy:
+  encoder: minatar
+  hidden_sizes: [128]
+  lr: 2.5e-4
+  epsilon: lin_1_to_0.1_over_100_000
+  target_update: 1000
+
+buffer:
+  size: 100_000
+
+trainer:
+  total_steps: 1_000_000
+  step_per_epoch: 100_000
+  test_max_steps: 5000 # the games have no time limit
+  warmup_steps: 5000
+  update_per_step: 1
+  batch_size: 32
