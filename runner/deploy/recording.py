@@ -21,6 +21,7 @@ from runner.core.streams import Stream, spawn_seed
 from runner.datasets.dataset import Dataset
 from runner.deploy.opening import open_run
 from runner.engine.graphs import Engine
+from runner.envs.tensor.entry_points import makeable
 from runner.launch.saved import SavedRun
 from runner.policies.base import Policy
 from runner.policies.random import Random
@@ -95,7 +96,7 @@ def spec_of(data: Dataset) -> EnvSpec | None:
     env = data.env["env"]
     if "_target_" in json.dumps(env):
         return None
-    with closing(gym.make(env["id"], env["max_episode_steps"], **env["kwargs"])) as made:
+    with closing(gym.make(makeable(env["id"]), env["max_episode_steps"], **env["kwargs"])) as made:
         spaces = data.observation_space, data.action_space
         by_name = made.spec and isinstance(made.spec.entry_point, str)  # a class cannot be written
         fits = (made.observation_space, made.action_space) == spaces

@@ -14,6 +14,7 @@ from runner.core.errors import UsageError, import_extra, install_hint
 from runner.core.ownership import is_users
 from runner.core.spaces.masks import MASK, choice_count, has_mask
 from runner.envs.mujoco_warnings import model_warnings_once
+from runner.envs.tensor.entry_points import makeable
 from runner.envs.wrappers import masks
 from runner.envs.wrappers.contract import CASTING, Conforming, hold_to_contract, with_own_float_type
 from runner.envs.wrappers.layers import Env, Meter, Wrapping, time_limits
@@ -53,8 +54,9 @@ class EnvFactory:
         if self.id.startswith(ENVPOOL):
             raise UsageError(f"env={self.id} only comes in batches. Add collector=native.")
         with self.explained() as name:
+            spec = makeable(name)
             # The checker costs time on every step, and the pool checks what training relies on.
-            env = gym.make(name, self.max_episode_steps, disable_env_checker=True, **self.kwargs)
+            env = gym.make(spec, self.max_episode_steps, disable_env_checker=True, **self.kwargs)
         # A wrapper of the user's may adapt an old env, unless a time limit comes first.
         if time_limits(env) or not (wrappers and _is_by_user(wrappers[0])):
             env = hold_to_contract(env)

@@ -21,6 +21,7 @@ from runner.attributes import pickling
 from runner.core.errors import UsageError, describe_error
 from runner.core.files import replacing
 from runner.envs.own.fingerprint import Imports, fingerprint
+from runner.envs.tensor.entry_points import make_adapted
 
 
 class StoredEnv:
@@ -38,7 +39,7 @@ class StoredEnv:
 
     def __call__(self, **kwargs: Any) -> Any:
         self._check_imports()
-        env = self._copy[1](**kwargs)
+        env = make_adapted(self._copy[1], **kwargs)
         if not isinstance(env, gym.Env):
             raise UsageError(f"{self._id} returned a {type(env).__name__}, not a gymnasium.Env.")
         if id(env.unwrapped) in self._made:

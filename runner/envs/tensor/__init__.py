@@ -1,0 +1,1 @@
+"""Envs that are written in torch, on a batch. Only `entry_points` can be imported without it."""
