@@ -17,6 +17,7 @@ MEMBERS = {
     "Collector": "take_steps take_episodes collect reset",
     "Summary": "returns lengths return_mean return_std length_mean length_std success_rate",
     "Episode": "total_reward length",
+    "TensorEnv": "reset step observe render",
     "Buffer": "add extend truncate clear indices transitions get set previous next unfinished "
     "sample sample_indices save",
     "PrioritizedBuffer": "set_priorities chances",

@@ -47,8 +47,9 @@ def _defaults_in(group: str) -> dict[str, Any]:
         return defaults_of(schema.SECTIONS[group])
     if group not in _PACKAGES:
         return {}
-    package = importlib.import_module(_PACKAGES[group])
-    targets = (getattr(package, name) for name in package.__all__)
+    package = vars(importlib.import_module(_PACKAGES[group]))
+    # The names that load lazily have no later keys, and would make a report wait for torch.
+    targets = (package[name] for name in package["__all__"] if name in package)
     return {key: value for each in targets for key, value in defaults_of(each).items()}
 
 

@@ -18,9 +18,10 @@ from runner.core.spaces.masks import MASK, choice_count, has_mask
 from runner.core.trees import with_values
 from runner.envs.commands import Command
 from runner.envs.factory import EnvFactory
-from runner.envs.pools.base import Pool
+from runner.envs.pools.base import Pool, SyncPool
 from runner.envs.pools.native import NativePool
 from runner.envs.pools.processes import SubprocessPool
+from runner.envs.pools.tensor import TensorPool
 from runner.envs.pools.vectors import make_vector
 from runner.envs.wrappers.layers import Wrapping
 from runner.envs.wrappers.rewards import RewardMetric
@@ -75,10 +76,13 @@ def _pool(config: Config, seed: int, most: int | None) -> tuple[Pool, Config]:
     training = most is None
     factory = env_factory(config if training else as_tested(config))
     make_env: Any = factory.for_training if training else factory.for_tests
-    if isinstance(make_pool.func, type) and issubclass(make_pool.func, NativePool):
+    kind = make_pool.func if isinstance(make_pool.func, type) else Pool
+    if issubclass(kind, NativePool):
         make_env = functools.partial(make_vector, factory, training=training)
     curriculum = curriculum_of(config)
     count = make_pool.keywords["num_envs"]
+    if issubclass(kind, TensorPool) and not training:
+        make_pool = SyncPool  # so that a score on a Gymnasium id is from Gymnasium's own env
     restore = training and config["env"]["restore"]
     pool: Pool = make_pool(make_env, seed, restore, num_envs=min(most or count, count))
     if training and isinstance(pool, SubprocessPool) and "num_workers" in config["collector"]:

@@ -58,7 +58,7 @@ def _check_flags(space: Space) -> Check:
 def _leaf_checker(space: Space, field: str) -> Check:
     shape = space.shape or ()
     dtype: Any = np.dtype(space.dtype)
-    low, high = _bounds(space)
+    low, high = bounds_of(space)
     is_whole = dtype.kind != "f"
     limits = np.iinfo(dtype) if dtype.kind in "iu" else np.iinfo(np.int8)
     full = (0, 1) if dtype.kind == "b" else (limits.min, limits.max)
@@ -92,7 +92,8 @@ def _leaf_checker(space: Space, field: str) -> Check:
     return check
 
 
-def _bounds(space: Space) -> tuple[Any, Any]:
+def bounds_of(space: Space) -> tuple[Any, Any]:
+    """Return the least and the greatest value of a space that is no Dict or Tuple."""
     if isinstance(space, spaces.Box):
         return space.low, space.high
     if isinstance(space, spaces.Discrete):

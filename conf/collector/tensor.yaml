@@ -1,0 +1,2 @@
+_target_: runner.envs.TensorPool
+num_envs: 1
