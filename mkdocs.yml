@@ -15,6 +15,7 @@ nav:
   - Training:
       - Configuration: configuration.md
       - Environments: environments.md
+      - Envs in torch: tensor-envs.md
       - Algorithms: algorithms.md
       - Replay buffers: buffers.md
       - Offline RL: offline.md
@@ -36,6 +37,7 @@ nav:
       - Battery: examples/battery.md
       - Maze: examples/maze.md
       - Munchausen DQN: examples/munchausen.md
+      - Quadrotor: examples/quadrotor.md
   - About:
       - Results: results.md
       - Performance: performance.md
