@@ -76,29 +76,17 @@ def random_settings(rng: random.Random) -> list[str]:
     ]
     cell = f"policy.memory={one('gru', 'lstm')} policy.memory_size=4 policy.sequence_length=4"
     memory = one("", "", cell)
+    is_tensor = not offline and rng.random() < 0.25
+    if is_tensor:  # it takes no wrappers and no curriculum
+        env = PENDULUM if policy == "td3" else one("env=CartPole-v1", "env=tensor_toys:Walk-v0")
+        words = [COMMON, env, *(word for word in words[2:] if not word.startswith("+wrapper"))]
     if offline:
         return " ".join([*words, memory, "dataset=data.hdf5 trainer.total_steps=500"]).split()
-    if env == HILL:
-        words += [one("+env.curriculum.level=lin_0_to_1", "+callbacks.p._target_=studies.Promotes")]
-        words += [one("", *(f"+callbacks.g._target_=studies.{n}" for n in ("Gusts", "Weather")))]
-    elif env not in DRIFTS:
-        words += [one("", f"+env.curriculum.{'g' if env == PENDULUM else 'gravity'}=cos_5_to_12")]
-    words += [
-        one(
-            "",
-            "",
-            "wrapper=[frame_stack]",
-            "wrapper=[action_repeat]",
-            "wrapper=[reward_clip]" * (len(words) < 7),
-        ),
-        one(
-            *["collector=sync"] * 8,
-            "collector=subprocess",
-            "collector=subprocess",
-            "collector=async",
-        ),
-        f"collector.num_envs={one('1', '2', '3')}",
-    ]
+    if is_tensor:
+        words += ["collector=tensor"]
+    else:
+        words += env_settings(rng, env, has_room=len(words) < 7)
+    words += [f"collector.num_envs={one('1', '2', '3')}"]
     if policy in ("ppo", "a2c"):
         words += [one("trainer.step_per_collect=48", "trainer.episode_per_collect=2")]
     else:
@@ -107,6 +95,23 @@ def random_settings(rng: random.Random) -> list[str]:
             f"buffer={one('uniform', 'uniform', 'prioritized')} buffer.size={one('300', '2000')}"
         ]
     return " ".join([*words, memory]).split()
+
+
+def env_settings(rng: random.Random, env: str, *, has_room: bool) -> list[str]:
+    """A curriculum, wrappers and a collector, for envs that are stepped one by one."""
+
+    def one(*choices: str) -> str:
+        return rng.choice(choices)
+
+    words = []
+    if env == HILL:
+        words += [one("+env.curriculum.level=lin_0_to_1", "+callbacks.p._target_=studies.Promotes")]
+        words += [one("", *(f"+callbacks.g._target_=studies.{n}" for n in ("Gusts", "Weather")))]
+    elif env not in DRIFTS:
+        words += [one("", f"+env.curriculum.{'g' if env == PENDULUM else 'gravity'}=cos_5_to_12")]
+    stacks = "wrapper=[frame_stack]", "wrapper=[action_repeat]", "wrapper=[reward_clip]" * has_room
+    collector = one(*["sync"] * 8, "subprocess", "subprocess", "async")
+    return [*words, one("", "", *stacks), f"collector={collector}"]
 
 
 def launch(overrides: list[str]) -> multiprocessing.Process:

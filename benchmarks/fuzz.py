@@ -1,4 +1,7 @@
-"""Trains random networks compiled and eagerly, step by step, and looks for silent differences.
+"""Runs random programs compiled and eagerly, step by step, and looks for silent differences.
+
+Of ten programs, eight train a small network, one a wide one on three threads, and one steps a
+tensor env.
 
 CXX names the compiler. With --sanitize, the generated code runs under AddressSanitizer and
 UndefinedBehaviorSanitizer, and the first finding ends the process.
@@ -14,13 +17,18 @@ import tempfile
 import warnings
 from collections import Counter
 
+import numpy as np
 import torch
-from fuzz_networks import random_network
+from fuzz_envs import RandomEnv
+from fuzz_networks import random_network, wide_network
 from torch import nn
 
 from runner.core.errors import TrainingError
+from runner.core.spaces.records import columns_of
 from runner.engine.graphs import Engine
 from runner.engine.program import UntraceableError
+from runner.engine.routine import Routine
+from runner.envs.pools.tensor import TensorPool
 from runner.nets.optimizers import SGD, Optimizer
 from runner.nets.rate import Rate
 
@@ -31,9 +39,9 @@ TOLERANCE = 2e-3  # of a tensor's norm
 class Learner(nn.Module):
     """One gradient step in training mode, and then a forward pass as in acting."""
 
-    def __init__(self, seed):
+    def __init__(self, network, draw):
         super().__init__()
-        self.network, self.draw = random_network(seed)
+        self.network, self.draw = network, draw
         self.register_buffer("input", self.draw())
         with torch.no_grad():
             example = self.network(self.input)
@@ -61,22 +69,57 @@ def differing(ours, theirs):
     ]
 
 
-def outcome(seed):
-    learner = Learner(seed).eval()
-    engine = Engine(torch.device("cpu"))
+def train_network(engine, network, draw):
+    """Yield the names of what differs after each step."""
+    learner = Learner(network, draw).eval()
     graph = engine.graph("step", learner.step)
-    misses = []
+    engine.compile(learner)
+    for _ in range(STEPS):
+        learner.input.copy_(learner.draw())
+        before, noise = copy.deepcopy(learner.state_dict()), torch.get_rng_state()
+        learner.step()
+        expected = copy.deepcopy(learner.state_dict())
+        learner.load_state_dict(before)
+        torch.set_rng_state(noise)
+        graph.run()
+        yield differing(learner.state_dict(), expected)
+
+
+def step_env(engine, seed):
+    """The same for a pool, whose compiled steps go through a routine, two at a time."""
+    pool = TensorPool(lambda: RandomEnv(seed), seed, num_envs=(1, 3, 16, 50)[seed // 10 % 4])
+    graph = engine.graph("env", pool.step_all, pool.env)
+    engine.compile(nn.Module())
+    routine, space = Routine(engine, [graph]), pool.action_space
+    space.seed(seed)
+
+    def results():
+        columns = columns_of(pool.rows) | columns_of(pool.outcomes)
+        fields = {name: torch.tensor(column.copy()) for name, column in columns.items()}
+        return fields | pool.state_dict()["tensors"]
+
+    for _ in range(STEPS):
+        pool.actions[:] = [space.sample() for _ in pool.actions]
+        before = pool.state_dict()
+        pool.step_all()
+        pool.step_all()
+        expected = results()
+        pool.load_state_dict(before)
+        routine.run(np.zeros(2, int))
+        yield differing(results(), expected)
+
+
+def outcome(seed):
+    engine = Engine(torch.device("cpu"))
     try:
-        engine.compile(learner)
-        for _ in range(STEPS):
-            learner.input.copy_(learner.draw())
-            before, noise = copy.deepcopy(learner.state_dict()), torch.get_rng_state()
-            learner.step()
-            expected = copy.deepcopy(learner.state_dict())
-            learner.load_state_dict(before)
-            torch.set_rng_state(noise)
-            graph.run()
-            misses += [names] if (names := differing(learner.state_dict(), expected)) else []
+        if seed % 10 == 9:
+            steps = step_env(engine, seed)
+        elif seed % 10 == 8:
+            engine.team.size = 3
+            steps = train_network(engine, *wide_network(seed))
+        else:
+            steps = train_network(engine, *random_network(seed))
+        misses = list(filter(None, steps))
         engine.verify()
     except (UntraceableError, TrainingError) as error:
         return "refused: " + re.sub(r"^.*?: |, at .*|\. Nothing.*", "", str(error))

@@ -230,3 +230,35 @@ def random_network(seed):
             network.append(layer)
             x = result
     return network.append(nn.Flatten()), draw
+
+
+def wide_network(seed):
+    """Return the same for one of convolutions and linear layers, large enough for threads."""
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    shape = (rng.choice([1, 8, 30, 64, 300]), rng.choice([1, 4, 10]), 14, rng.randint(12, 16))
+    network, x = nn.Sequential(), torch.randn(shape)
+
+    def add(*layers):
+        nonlocal x
+        for layer in layers:
+            network.append(layer)
+            x = layer(x)
+
+    def activation():
+        return rng.choice([nn.ReLU(), nn.ReLU(), nn.ReLU(True), nn.Tanh(), nn.ELU(), nn.Identity()])
+
+    for _ in range(rng.randint(0, 3)):
+        filters, kernel = rng.choice([3, 16, 24, 70]), min(rng.randint(1, 4), *x.shape[2:])
+        geometry = rng.choice([1, 1, 2]), rng.choice([0, 0, 1])
+        add(
+            nn.Conv2d(x.shape[1], filters, kernel, *geometry, bias=rng.random() < 0.8), activation()
+        )
+        if rng.random() < 0.3:
+            add(Apply(lambda x, inner: x + inner(x.relu()), nn.Conv2d(filters, filters, 3, 1, 1)))
+        if rng.random() < 0.2:
+            add(rng.choice([nn.MaxPool2d(2, ceil_mode=True), Apply(lambda x: x.mT)]))
+    add(nn.Flatten())
+    for _ in range(rng.randint(1, 2)):
+        add(nn.Linear(x.shape[1], rng.choice([5, 64, 130, 256, 400])), activation())
+    return network, lambda: torch.randn(shape)

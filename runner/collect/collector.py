@@ -225,6 +225,10 @@ class Collector:
                 f"leave {name} out of policy.memory_inputs."
             )
 
+    def _start_all(self) -> None:
+        if self._unstarted:
+            _refuse(self._start(self._all))
+
     def _start(self, env_ids: list[int]) -> list[int]:
         """Return those that have run out of episodes."""
         # Resets wait until a step is asked for, so that no episode is begun in vain.
@@ -242,7 +246,7 @@ class Collector:
 
     def _report_non_finite(self, env_ids: list[int]) -> None:
         for step, env_id in enumerate(env_ids, self.steps + 1):
-            for name, values in _float_fields(self.envs.rows).items():
+            for name, values in float_fields(self.envs.rows).items():
                 if not np.isfinite(values[env_id]).all():
                     cause = (
                         "The policy has diverged" if name.startswith("action") else "Check the env"
@@ -290,16 +294,17 @@ class _FiniteCheck:
     def __init__(self, rows: Array) -> None:
         self._words = np.frombuffer(rows, np.float32)
         marks = np.zeros(len(rows), rows.dtype)
-        for field in _float_fields(marks).values():
+        for field in float_fields(marks).values():
             field[...] = 1
-        self._places = np.flatnonzero(np.frombuffer(marks, np.float32) == 1)
+        self.places = np.flatnonzero(np.frombuffer(marks, np.float32) == 1)
 
     def __call__(self) -> bool:
-        floats = self._words[self._places]
+        floats = self._words[self.places]
         return math.isfinite(np.vdot(floats, floats))
 
 
-def _float_fields(rows: Array) -> dict[str, Array]:
+def float_fields(rows: Array) -> dict[str, Array]:
+    """Return the columns of records that hold floats, by name."""
     return {name: each for name, each in columns_of(rows).items() if each.dtype.kind == "f"}
 
 

@@ -38,10 +38,14 @@ class Saturation:
     def counts(self) -> tuple[int, int]:
         """Return how many entries were at a bound, and how many there were."""
         kept, self._kept = np.frombuffer(b"".join(self._kept), self._actions.dtype), []
-        values = kept.reshape(-1, self._counted.size)[:, self._counted.ravel()]
+        self.count(kept)
+        return self._at_bounds, self._total
+
+    def count(self, actions: Array) -> None:
+        """Add any number of actions to the counts."""
+        values = actions.reshape(-1, self._counted.size)[:, self._counted.ravel()]
         self._at_bounds += int(np.count_nonzero((values <= self._low) | (values >= self._high)))
         self._total += values.size
-        return self._at_bounds, self._total
 
     def start_from(self, at_bounds: int, total: int) -> None:
         """Set the counts."""

@@ -37,7 +37,7 @@ class Dataset(Buffer):
         self.observation_space, self.action_space = observation_space, action_space
         self._hold(rows, row_type(observation_space, action_space), 1)
         self._check_rows(rows, len(rows))
-        self._added = [len(rows)]
+        self._added[0] = len(rows)
         self.rows = rows  # free to change, since no checkpoint holds a dataset
         self.name, self.env = name, env
         self._seams = np.union1d(np.asarray(seams, np.int64), [len(rows) - 1])
@@ -76,10 +76,6 @@ class Dataset(Buffer):
             for block in blocks(len(left), block_rows(self.rows)):
                 breaks[block] |= (reached[block] != left[block]).any(tuple(range(1, left.ndim)))
         return breaks
-
-    def _ends_episode(self, indices: Array) -> Array:
-        ends: Array = super()._ends_episode(indices) | self._breaks[indices]
-        return ends
 
     def ends(self) -> Array:
         """Return, for each row, whether it is the last that the data has of its episode."""

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from runner.engine.program import Program, View, reads, writes
+from runner.engine.program import Program, reads, writes
+from runner.engine.views import View
 
 _OF_CHANGE = 1e-3  # of what the step did to a tensor
 _OF_SIZE = 3e-5  # of the tensor itself, since a step may work out much the same sum anew

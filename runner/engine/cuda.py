@@ -15,7 +15,7 @@ def capture_on_cuda(function: Callable[[], None], program: Program) -> Callable[
     usual, stream = torch.cuda.current_stream(), torch.cuda.Stream()
     stream.wait_stream(usual)
     with torch.cuda.stream(stream):
-        trace(function, threads=1)  # a warm-up on the capturing stream, which changes nothing
+        trace(function)  # a warm-up on the capturing stream, which changes nothing
     usual.wait_stream(stream)
     graph = torch.cuda.CUDAGraph()
     for generator in program.generators:

@@ -3,14 +3,17 @@
 import dataclasses
 import logging
 from collections import Counter
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
 from runner.core.files import write_text
 from runner.engine.cpu.cache import prelude
 from runner.engine.graphs import Engine
+from runner.engine.ops import Expr
 from runner.engine.optimize import optimize
-from runner.engine.program import Fused, Map, Node, Program, TorchCall, View
+from runner.engine.program import Fused, Map, Node, Program, TorchCall
+from runner.engine.views import View
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +57,12 @@ def _describe(value: Node | Any, program: Program) -> str:
         case View(storage, dtype, shape, strides, offset):
             place = f"{'s' if storage in program.outside else 't'}{storage}+{offset}"
             return f"{place}:{str(dtype).removeprefix('torch.')}{list(shape)}/{list(strides)}"
-        case Map(out, formula, operands):
-            shown = {key: _describe(operand, program) for key, operand in operands.items()}
-            return f"{_describe(out, program)} = {formula.format(**shown)}"
+        case Map(out, expr):
+            return f"{_describe(out, program)} = {_describe(expr, program)}"
+        case Expr(op, operands, leaf):
+            return f"{op.name.lower()}({each(operands)})" if operands else _describe(leaf, program)
+        case Enum():
+            return value.name.lower()
         case Fused(maps):
             return "\n  ".join(["loop", *(_describe(part, program) for part in maps)])
         case TorchCall(_, args, _, results):

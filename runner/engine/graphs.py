@@ -3,7 +3,7 @@
 import functools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ from runner.core.errors import TrainingError
 from runner.engine.comparison import StepComparison
 from runner.engine.cpu.cache import CompilerError, toolchain
 from runner.engine.cpu.graph import CpuGraph
+from runner.engine.cpu.native import RUNTIME, Team, loaded
 from runner.engine.cuda import capture_on_cuda
 from runner.engine.inspection import Traced, inspect, retrace
 from runner.engine.program import UntraceableError
@@ -28,6 +29,8 @@ COMPILE_ERRORS = (UntraceableError, CompilerError)
 _RETRACE_SHARE, _RETRACE_ALLOWANCE = 0.003, 0.1
 _MANY_CHANGES = 50
 
+_Built = tuple[Callable[[], None], list[Callable[[], None]], str | None]  # as Compiled has them
+
 
 class Graph:
     """A function over fixed tensors.
@@ -35,8 +38,8 @@ class Graph:
     `run()` calls the function, or once the engine has compiled it, its compiled form.
     """
 
-    def __init__(self, name: str, function: Callable[[], None]) -> None:
-        self.name = name
+    def __init__(self, name: str, function: Callable[[], None], owner: nn.Module | None) -> None:
+        self.name, self.owner = name, owner
         self.function = function
         self.run = function
 
@@ -48,6 +51,7 @@ class Compiled:
     graph: Graph
     traced: Traced
     replay: Callable[[], None]
+    calls: list[Callable[[], None]]  # that a replay is made of
     source: str | None  # the C++
     comparison: StepComparison
     has_run: bool = False
@@ -63,6 +67,9 @@ class Engine:
         self.compiled: list[Compiled] = []
         # If set, a graph that fails on its first real batch turns all eager, and this is told why.
         self.on_fallback: Callable[[str], None] | None = None
+        self.team = Team()
+        self._sources = {RUNTIME}
+        self._checks: list[Callable[[], str | None]] = []
         self._changed: dict[str, None] = {}
         self._times_changed = 0
 
@@ -70,12 +77,28 @@ class Engine:
     def mode(self) -> str:
         return "compiled" if self.compiled else "eager"
 
-    def graph(self, name: str, function: Callable[[], None]) -> Graph:
+    @property
+    def is_native(self) -> bool:
+        """Whether the graphs run as C++, and so hand-written C++ may be called beside them."""
+        return bool(self.compiled) and self.device.type == "cpu"
+
+    def build_too(self, source: str, check: Callable[[], str | None] | None = None) -> None:
+        """Have hand-written C++ built along with the graphs, so that a failure shows in time.
+
+        `verify` calls `check`, which returns what that code gets wrong, if anything.
+        """
+        self._sources.add(source)
+        self._checks += [check] if check else []
+
+    def graph(
+        self, name: str, function: Callable[[], None], owner: nn.Module | None = None
+    ) -> Graph:
         """Add a function to those that are compiled together, and return its graph.
 
         `function` must take its inputs from, and leave its results in, tensors that stay.
+        `owner` is the module whose code it runs, if that is not the model.
         """
-        self.graphs.append(Graph(name, function))
+        self.graphs.append(Graph(name, function, owner))
         return self.graphs[-1]
 
     def compile(self, model: nn.Module) -> None:
@@ -85,36 +108,42 @@ class Engine:
         """
         if self.device.type == "cpu":
             toolchain()  # without a compiler, fail before the work of tracing
-        traces = [_inspect(graph, model) for graph in self.graphs]
-        tensors = PythonState({"": model}).tensors
+        for graph in self.graphs:
+            graph.owner = model if graph.owner is None else graph.owner
+        self._roots = {"": model} | {g.name: g.owner for g in self.graphs if g.owner is not model}
+        traces = [_inspect(graph) for graph in self.graphs]
+        tensors = {root: PythonState({"": root}).tensors for root in self._roots.values()}
         compiled = [
-            Compiled(graph, traced, *built, StepComparison(traced.program, tensors))
+            Compiled(graph, traced, *built, StepComparison(traced.program, tensors[graph.owner]))
             for graph, traced, built in zip(self.graphs, traces, self._build(traces), strict=True)
         ]
         for each in compiled:
             if reason := self._disagreement(each, second_step=True):
                 raise UntraceableError(f"{each.graph.name} cannot be compiled: {reason}")
-        self._model = model
         self._names = set[str]().union(*(traced.names for traced in traces))
         self._retrace_seconds, self._began = 0.0, time.monotonic()
         self._watch()
         self.compiled = compiled
         self._require_proofs()
 
-    def _build(self, traces: list[Traced]) -> list[tuple[Callable[[], None], str | None]]:
+    def _build(self, traces: list[Traced]) -> list[_Built]:
         if self.device.type != "cpu":
             pairs = zip(self.graphs, traces, strict=True)
-            return [(capture_on_cuda(g.function, t.program), None) for g, t in pairs]
+            return [(capture_on_cuda(g.function, t.program), [], None) for g, t in pairs]
         graphs = [CpuGraph(traced.program) for traced in traces]
         if not all(graph.library.is_built() for graph in graphs):
             log.info("Compiling for this machine. Later runs of these shapes reuse the result.")
         with ThreadPoolExecutor(2) as pool:
-            return list(zip(pool.map(CpuGraph.link, graphs), (g.text for g in graphs), strict=True))
+            longest_first = sorted(graphs, key=lambda graph: -len(graph.text))
+            links = pool.map(lambda graph: graph.link(self.team), longest_first)
+            _ = [*pool.map(loaded, self._sources), *links]
+        return [(graph.replay, graph.calls, graph.text) for graph in graphs]
 
     def _watch(self) -> None:
-        self._state = PythonState({"": self._model}, self._names)
+        self._state = PythonState(self._roots, self._names)
         # Any code can change a global or a class without being handed the policy.
         self._globals = PythonState(self._state.code, self._names)
+        self._has_globals = bool(self._globals)
 
     def _require_proofs(self) -> None:
         for each in self.compiled:
@@ -124,6 +153,19 @@ class Engine:
     def is_current(self) -> bool:
         """Return whether there are compiled graphs, and nothing that they read has changed."""
         return bool(self.compiled) and self._state.is_current()
+
+    def may_replay(self, graphs: Iterable[Compiled]) -> bool:
+        """Return whether these graphs need no check before their next run."""
+        is_proven = bool(self.compiled) and all(each.is_proven for each in graphs)
+        return is_proven and self._globals.is_current()
+
+    def check_globals(self, graphs: Iterable[Compiled]) -> None:
+        """Raise if a global has changed, so that one of these graphs would now go wrong."""
+        if self._has_globals and not self._globals.is_current():
+            self._take_in_changes()
+            for each in graphs:
+                if reason := self._fault(each, trace_anew=True):
+                    raise _stop(each.graph.name, reason, bool(self._changed))
 
     def notice_changes(self) -> None:
         """Call it after the user's code had the policy. A change is checked before it matters."""
@@ -156,7 +198,7 @@ class Engine:
             self._take_in_changes()
         if reason := self._fault(compiled, trace_anew=True):
             if self.on_fallback is None or compiled.has_run:
-                raise _stop(graph, reason, bool(self._changed))
+                raise _stop(graph.name, reason, bool(self._changed))
             self.compiled = []
             for each in self.graphs:
                 each.run = each.function
@@ -166,7 +208,7 @@ class Engine:
         self._watch()  # a trace may make hooks of its own
         compiled.has_run = compiled.is_proven = True
         watched = functools.partial(self._run_watched, compiled)
-        graph.run = watched if self._globals else compiled.replay
+        graph.run = watched if self._has_globals else compiled.replay
         compiled.replay()
 
     def verify(self) -> None:
@@ -182,17 +224,18 @@ class Engine:
             trace_anew = True
         for each in in_use:
             if reason := self._fault(each, trace_anew=trace_anew):
-                raise _stop(each.graph, reason, bool(self._changed))
+                raise _stop(each.graph.name, reason, bool(self._changed))
+        for reason in filter(None, (check() for check in self._checks)):
+            raise _stop("code", reason, changed=False)
         self._retrace_seconds += (time.monotonic() - began) * trace_anew
         if self._state.has_new_hooks():
             self._watch()
 
     def _fault(self, compiled: Compiled, *, trace_anew: bool) -> str | None:
-        traced = compiled.traced
+        graph, traced = compiled.graph, compiled.traced
+        assert graph.owner is not None
         try:
-            if trace_anew and not traced.matches(
-                retrace(compiled.graph.function, self._model, traced)
-            ):
+            if trace_anew and not traced.matches(retrace(graph.function, graph.owner, traced)):
                 if changed := list(self._changed)[-3:]:
                     return f"{', '.join(changed)} changed after it was traced"
                 return "it depends on a value in Python, which is no longer the one that was traced"
@@ -212,16 +255,17 @@ class Engine:
             return f"a trial step raised {type(error).__name__} ({str(error).splitlines()[0]})"
 
 
-def _inspect(graph: Graph, model: nn.Module) -> Traced:
+def _inspect(graph: Graph) -> Traced:
+    assert graph.owner is not None
     try:
-        return inspect(graph.function, model)
+        return inspect(graph.function, graph.owner)
     except UntraceableError as error:
         raise UntraceableError(f"{graph.name} cannot be traced: {error}") from error
 
 
-def _stop(graph: Graph, reason: str, changed: bool) -> TrainingError:
+def _stop(name: str, reason: str, changed: bool) -> TrainingError:
     cure = ", or keep what changes in a Rate or a buffer, and change that in place" * changed
     return TrainingError(
-        f"Compiled {graph.name} would go wrong: {reason}. Nothing since the last checkpoint was "
+        f"Compiled {name} would go wrong: {reason}. Nothing since the last checkpoint was "
         f"saved. Resume with engine.mode=eager{cure}."
     )

@@ -42,7 +42,7 @@ def inspect(function: Callable[[], None], model: nn.Module) -> Traced:
     escapes, calls = TensorEscapes(), Calls()
     with _undone(model) as state:
         with calls.watched():
-            watched = trace(function, torch.get_num_threads(), escapes)
+            watched = trace(function, escapes)
         for refusal in escapes.refusals:
             raise refusal
         names = calls.names()
@@ -65,7 +65,7 @@ def retrace(function: Callable[[], None], model: nn.Module, first: Traced) -> Pr
     """Trace the function again, as it was traced first."""
     with _undone(model) as state:
         mode = TensorEscapes() if first.rewritten else None
-        program = trace(function, torch.get_num_threads(), mode)
+        program = trace(function, mode)
         _refuse_side_effects(state)
     return program
 

@@ -102,6 +102,42 @@ def _extreme(value: Callable[..., Tensor], place: Callable[..., Tensor]) -> Call
     return rewrite
 
 
+def _any(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    return NotImplemented if dim == [] else (x != 0).sum(dim, keepdim) > 0
+
+
+def _all(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    return NotImplemented if dim == [] else (x == 0).sum(dim, keepdim) == 0
+
+
+def _norm(x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, **cast: Any) -> Any:
+    return NotImplemented if ord != 2 or cast else x.square().sum(dim, keepdim).sqrt()
+
+
+def _index_select(x: Tensor, dim: int, index: Tensor) -> Any:
+    if not x.dim():
+        return NotImplemented
+    along = x.movedim(dim, -1)
+    places = index.long().reshape(-1).expand(*along.shape[:-1], -1)
+    return along.gather(-1, places).movedim(-1, dim)
+
+
+def _index(x: Tensor, indices: list[Tensor | None]) -> Any:
+    """For index tensors that stand side by side, as in x[:, rows, columns]."""
+    given = [index for index in indices if index is not None]
+    first, after = len(indices) - len(given), len(indices)
+    if any(index is None for index in indices[first:]):
+        return NotImplemented
+    flat = x.new_zeros((), dtype=torch.int64)
+    for index, size in zip(given, x.shape[first:], strict=False):
+        place = torch.where(index < 0, index + size, index).long()
+        # A place that is out of range stays negative, so that the gather refuses it.
+        beyond = (torch.minimum(place, flat) < 0).logical_or(place >= size)
+        flat = torch.where(beyond, -1, flat * size + place)
+    chosen = _index_select(x.flatten(first, after - 1), first, flat)
+    return chosen.reshape((*x.shape[:first], *flat.shape, *x.shape[after:]))
+
+
 REWRITES: dict[str, Callable[..., Any]] = {
     "_softmax": _softmax,
     "_softmax_backward_data": _softmax_backward,
@@ -118,6 +154,11 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "slice_backward": _slice_backward,
     "max": _extreme(torch.amax, torch.argmax),
     "min": _extreme(torch.amin, torch.argmin),
+    "any": _any,
+    "all": _all,
+    "linalg_vector_norm": _norm,
+    "index_select": _index_select,
+    "index": _index,
     "dot": lambda a, b: (a * b).sum(),
     "mv": lambda a, b: (a * b).sum(-1),
 }

@@ -12,9 +12,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from runner.engine.lower import C_TYPES, lower
-from runner.engine.program import Program, TorchCall, UntraceableError, View, views_in
+from runner.engine import convolutions
+from runner.engine.lower import lower
+from runner.engine.program import C_TYPES, Program, TorchCall, UntraceableError, views_in
 from runner.engine.rewrites import REWRITES
+from runner.engine.views import View
 
 _READS_DATA = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
 _ALLOCATES = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -22,11 +24,9 @@ _DRAWS = {"normal_", "uniform_"}
 _MASKS = (torch.bool, torch.uint8)
 
 
-def trace(
-    function: Callable[[], None], threads: int, mode: TorchFunctionMode | None = None
-) -> Program:
+def trace(function: Callable[[], None], mode: TorchFunctionMode | None = None) -> Program:
     """Record one call, and then undo what it did to tensors and generators."""
-    recorder = _Recorder(threads)
+    recorder = _Recorder()
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     validating = torch.distributions.Distribution._validate_args
     torch.distributions.Distribution.set_default_validate_args(False)  # it branches on data
@@ -46,15 +46,19 @@ def users_of(storage: torch.UntypedStorage) -> int:
     return torch._C._storage_Use_Count(storage._cdata)
 
 
+def generator_id(generator: torch.Generator) -> int:
+    """Return a number that is alike for two handles on one generator."""
+    return int(generator._cdata)  # type: ignore[attr-defined]
+
+
 class _Recorder(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # True would import torch.compile, which takes seconds
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.program = Program()
-        self._threads = threads
         # Holding each storage keeps its address from being used again.
         self._storages: dict[tuple[int, int], tuple[int, torch.UntypedStorage]] = {}
         self._backups: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
@@ -95,11 +99,11 @@ class _Recorder(TorchDispatchMode):
 
     def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
         name = func.overloadpacket.__name__ if func.namespace == "aten" else str(func)
+        _refuse_if_dynamic(func, name, args)
         if name in REWRITES:
             rewritten = self._rewrite(func, name, args, kwargs)
             if rewritten is not NotImplemented:
                 return rewritten
-        _refuse_if_dynamic(func, name, args)
         if name == "lift_fresh":
             # Copied on each call, in case the function goes on to change it.
             self.program.constants.add(self._view(args[0], outside=True).storage)
@@ -110,7 +114,7 @@ class _Recorder(TorchDispatchMode):
             return copy
         if (generator := kwargs.get("generator")) is not None:
             self.program.generators.append(generator)
-            self.program.generator_ids.append(generator._cdata)
+            self.program.generator_ids.append(generator_id(generator))
             self._generator_states.append(generator.get_state())
         view_args, view_kwargs = tree_map_only(
             torch.Tensor, lambda tensor: self._view(tensor, outside=True), (args, kwargs)
@@ -137,8 +141,10 @@ class _Recorder(TorchDispatchMode):
             if any(view.storage in self._from_numpy for view in written):
                 raise UntraceableError("it writes to a NumPy array, through torch.from_numpy")
         nodes = None
-        if len(outs) == 1 and outs[0] is not None and not any(arg.is_out for arg in schema):
-            nodes = lower(name.removesuffix("_"), named, outs[0], self._threads)
+        if name in convolutions.NAMES and not mutates:
+            nodes = convolutions.lower_convolution(name, named, outs, self.program)
+        elif len(outs) == 1 and outs[0] is not None and not any(arg.is_out for arg in schema):
+            nodes = lower(name.removesuffix("_"), named, outs[0])
         if nodes is None:
             # The method skips the slow boxed call, and noise is drawn at every step.
             function = getattr(torch.Tensor, name) if name in _DRAWS else func
@@ -152,7 +158,7 @@ class _Recorder(TorchDispatchMode):
         storage = tensor.untyped_storage()
         key = (storage.data_ptr(), storage.nbytes())
         if key not in self._storages:
-            self._storages[key] = (len(self._storages), storage)
+            self._storages[key] = (len(self.program.nbytes), storage)
             self.program.nbytes.append(storage.nbytes())
             if outside:
                 self.program.outside[self._storages[key][0]] = storage

@@ -116,7 +116,8 @@ def build(config: Config, cleanup: ExitStack) -> Built:
     parts = Parts(seed, policy, engine, Callbacks(callbacks), envs, buffer, nondeterministic)
     parts.curriculum = curriculum_of(config)
     trainer: Trainer = make_trainer(parts)
-    torch.set_num_threads(threads := config["engine"]["threads"] or choose_threads(trainer))
+    threads = config["engine"]["threads"] or choose_threads(trainer, config["engine"]["mode"])
+    torch.set_num_threads(threads)
     # Training warns of a float beyond its bounds, where it has envs.
     limit, offline = trainer.test_max_steps, envs is None
     tester = Tester(policy, test_envs, engine, limit, watches_bounds=offline) if test_envs else None

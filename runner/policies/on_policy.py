@@ -44,6 +44,15 @@ class Rollout(Protocol):
         """Return one of the values that the update last returned."""
 
 
+def run_pass(rollout: Rollout, update: Update) -> None:
+    """Run the update on each minibatch of a pass, as one native call if the rollout has a way."""
+    if at_once := getattr(rollout, "run_pass", None):
+        at_once(update)
+        return
+    for _ in rollout.minibatches():
+        rollout.run(update)
+
+
 class OnPolicy(Policy):
     """The base of algorithms that learn from a rollout once, and then drop it."""
 

@@ -69,7 +69,8 @@ class Buffer(Rings):
 
     def clear(self) -> None:
         """Remove all rows."""
-        self._added, self._edition = [0] * self.num_envs, object()
+        self._set_added([0] * self.num_envs)
+        self._edition = object()
         self.extras.clear()
         if self._frames is not None:
             self._frames.clear(self._rows)
@@ -101,7 +102,7 @@ class Buffer(Rings):
         self._write(indices, rows, before)
         for name, column in self.extras.items():
             column[indices] = given.get(name, 0)
-        self._added = added
+        self._set_added(added)
 
     def _write(self, indices: list[int], rows: Array, before: list[int]) -> None:
         if self._frames is None:
@@ -255,7 +256,7 @@ class Buffer(Rings):
         sizes, indices, group = np.array(self._sizes()), self.indices(), file.create_group("buffer")
         file.attrs["env"], file["seams"] = json.dumps(None), np.cumsum(sizes[sizes > 0]) - 1
         group.attrs.update(size=len(self.rows), extras=json.dumps(list(self.extras)))
-        group["added"] = self._added
+        group["added"] = list(self._added)
         for number, column in enumerate(self.extras.values()):
             group[f"extra_{number}"] = column[indices]
 
@@ -272,7 +273,7 @@ class Buffer(Rings):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.clear()
-        self._added = list(state["added"])
+        self._set_added(list(state["added"]))
         self._refill(self._rows, state["rings"])
         if self._frames is not None:
             self._frames.load_state_dict(state["frames"], self.rows)

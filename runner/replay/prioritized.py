@@ -54,7 +54,7 @@ class PrioritizedBuffer(Buffer):
 
     def _enter_new_rows(self) -> None:
         """Left until the tree is needed, so that adding costs what it does without one."""
-        if self._entered == self._added:
+        if self._entered == self._added.tolist():
             return
         capacity = self._capacity
         for env_id, added in enumerate(self._added):

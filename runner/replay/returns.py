@@ -1,8 +1,23 @@
 """Advantages over a rollout."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+
 import numpy as np
 
 from runner.core.spaces import Array
+
+
+def backward_sums(values: Array, decays: Array) -> Array:
+    """Return each value plus its decay times the next such sum."""
+    # The recurrence cannot be vectorised, and Python's floats are far quicker than NumPy's.
+    total = 0.0
+    backwards = zip(values[::-1].tolist(), decays[::-1].tolist(), strict=True)
+    return np.array([total := value + decay * total for value, decay in backwards])[::-1]
+
+
+# A compiled run puts its C++ twin here, which gives the same bits.
+summing: ContextVar[Callable[[Array, Array], Array]] = ContextVar("summing", default=backward_sums)
 
 
 def gae(rows: Array, value: Array, next_value: Array, gamma: float, lam: float) -> Array:
@@ -12,7 +27,4 @@ def gae(rows: Array, value: Array, next_value: Array, gamma: float, lam: float) 
     """
     delta = rows["reward"] + gamma * np.where(rows["terminated"], 0, next_value) - value
     decay = np.where(rows["terminated"] | rows["truncated"], 0, gamma * lam)
-    # The recurrence cannot be vectorised, and Python's floats are far quicker than NumPy's.
-    total = 0.0
-    backwards = zip(delta[::-1].tolist(), decay[::-1].tolist(), strict=True)
-    return np.array([total := error + factor * total for error, factor in backwards])[::-1]
+    return summing.get()(delta, decay)

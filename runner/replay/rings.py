@@ -1,5 +1,6 @@
 """Where a buffer's rows lie: a ring for each env, and the episodes within it."""
 
+from array import array as whole_numbers
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,11 @@ class Rings:
         self._bytes = as_bytes(rows)
         self._terminated, self._truncated = rows["terminated"], rows["truncated"]
         self._capacity = len(rows) // num_envs
-        self._added = [0] * num_envs
+        # C++ shares it, so it is only changed in place. NumPy's elements would be slow to read.
+        self._added = whole_numbers("q", [0] * num_envs)
+
+    def _set_added(self, counts: list[int]) -> None:
+        memoryview(self._added)[:] = memoryview(whole_numbers("q", counts))
 
     def __len__(self) -> int:
         return sum(self._sizes())
@@ -51,9 +56,14 @@ class Rings:
             raise IndexError(f"the buffer has no row at index {array[empty][0]}")
         return array
 
+    @property
+    def _breaks(self) -> Array | None:
+        """Flags the rows that do not lead to the next, though their episode has not ended."""
+        return None
+
     def _ends_episode(self, indices: Array) -> Array:
         ends: Array = self._terminated[indices] | self._truncated[indices]
-        return ends
+        return ends if self._breaks is None else ends | self._breaks[indices]
 
     def _window(self, indices: Array, length: int) -> tuple[Array, Array]:
         """[length, rows]: the places from each row on, and which of them are in its episode."""

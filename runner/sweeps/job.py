@@ -63,8 +63,11 @@ def _train_job(options: JobOptions, number: int) -> tuple[JobStatus, bool]:
     console.out.print(f"\nJob {number}", style="bold")
     try:
         with _open(options, sweep, job) as launch:
-            # Fewer threads would round differently, so a job waits for the cores that it wants.
-            threads = int(launch.loop.numerics["thread count"])
+            # Compiled code gives the same numbers on fewer threads, and whole jobs scale better.
+            team = launch.loop.trainer.parts.engine.team
+            team.size = min(team.size, max(1, len(cores.core_ids()) // max(1, options.slots)))
+            # Torch would round differently, so a job waits for the cores that torch wants.
+            threads = max(team.size, int(launch.loop.numerics["thread count"]))
             with (
                 cores.reserved(threads, sweep.core_locks, options.slots),
                 progress.show(launch.loop),

@@ -14,6 +14,7 @@ from runner.core import ranks
 from runner.core.errors import TrainingError, describe_error
 from runner.core.goal import RETURN
 from runner.core.noise import GlobalStreams
+from runner.core.ownership import users_classes
 from runner.core.signals import Interrupted, Interrupts
 from runner.core.spaces.description import describe
 from runner.runs.checkpoints import Checkpoints
@@ -33,6 +34,8 @@ from runner.training.trainer import Trainer
 from runner.training.user_state import UserState
 
 _OBSERVATION_BYTES = 1 << 18  # saved with an agent, for its export to be checked on
+_QUICK_ANSWER = 0.05  # seconds between two looks at signals and at the clock, about
+_FIRST_STRIDE = 16
 
 
 class Loop:
@@ -61,6 +64,7 @@ class Loop:
         self._run = WatchedRun(self._watch, folder.path, trainer.policy, trainer.parts.buffer)
         self._run.envs = trainer.training_envs
         self.user_state = UserState(trainer, tester, self._run, settings, modules)
+        self._stride = 1  # advances at a time
         self._repeat_on_checkpoint = False  # for the checkpoint that was loaded
         self._resumed: tuple[list[str], dict[str, str]] | None = None  # inexact reasons, numerics
 
@@ -163,15 +167,18 @@ class Loop:
         stop_hooks = self._callbacks["should_stop"]
         began = before = now = time.perf_counter()
         one_rank, deadline = ranks.size() == 1, self._clock.deadline
+        # Hooks, other ranks and a user's own trainer expect a turn after each advance.
+        has_turns = before_collect or stop_hooks or not one_rank or any(users_classes(trainer))
         while trainer.step < until:
             if before_collect:
                 for hook in before_collect:
                     hook(self._hook_view())
                 self._callbacks.after_hooks()
-            trainer.advance()
+            advances = trainer.advance_many(1 if has_turns else self._stride, until)
             if stop_hooks:
                 self._ask_to_stop(stop_hooks)
             before, now = now, time.perf_counter()
+            self._stride = _next_stride(advances, now - before)
             # Another advance like this one would pass the deadline.
             leaves = interrupts.pending or progress.stopped or 2 * now - before > deadline
             if leaves if one_rank else ranks.largest(leaves)[0]:
@@ -246,9 +253,10 @@ class Loop:
         """
         with self._clock.saving(self.trainer.step):
             self._check_before_saving()
-            path = self._write_checkpoint(hooks_due=ends_epoch)
+            agent = self._agent()
+            path = self._write_checkpoint(hooks_due=ends_epoch, agent=agent)
         if self.progress.best_step == self.trainer.step:
-            self._best.write_file(self._agent)
+            self._best.write_file(lambda: agent)
         self._write_result("running")
         self._callbacks.call("on_checkpoint", self._hook_view(), path)
 
@@ -264,8 +272,10 @@ class Loop:
         check_weights(self.trainer.policy, self.trainer.step)
         self.trainer.parts.engine.verify()
 
-    def _write_checkpoint(self, *, hooks_due: bool, interim: bool = False) -> Path:
-        trainer, state = self.trainer, self._state_dict()
+    def _write_checkpoint(
+        self, *, hooks_due: bool, interim: bool = False, agent: dict[str, Any] | None = None
+    ) -> Path:
+        trainer, state = self.trainer, self._state_dict(agent or self._agent())
         state["hooks_due"] = hooks_due
         state["progress"]["metrics_bytes"] = size = self._metrics.sync()
         path = self.checkpoints.save(trainer.step, state, trainer.keep_checkpoints, interim=interim)
@@ -293,10 +303,10 @@ class Loop:
         self.folder.write_result(result, progress.metrics_bytes)
         self.on_report()
 
-    def _state_dict(self) -> dict[str, Any]:
+    def _state_dict(self, agent: dict[str, Any]) -> dict[str, Any]:
         return {
             "step": self.trainer.step,
-            "agent": self._agent(),
+            "agent": agent,
             "trainer": self.trainer.state_dict(),
             "callbacks": self._callbacks.state_dict(),
             "logged": self._run._logged,
@@ -341,6 +351,16 @@ class Loop:
             self.progress.metrics_bytes = self._metrics.sync()
         self.progress.mark_inexact(itertools.chain(*ranks.gather(reasons)))
         self._best.repair_file(self.trainer.step)
+
+
+def _next_stride(advances: int, seconds: float) -> int:
+    """Return how many advances to allow at once, after so many took so long."""
+    most = max(_FIRST_STRIDE, 4 * advances)
+    return (
+        most
+        if seconds * most <= _QUICK_ANSWER * advances
+        else max(1, int(_QUICK_ANSWER * advances / seconds))
+    )
 
 
 def _next_after(step: int, period: int) -> int:

@@ -12,7 +12,7 @@ from runner.core.spaces import Array, Space, leaves, pick
 from runner.core.spaces.masks import MASK, choice_sizes, has_mask
 from runner.datasets.dataset import Dataset
 from runner.training.held_out import HeldOut, choose_held_out
-from runner.training.replay_learner import ReplayLearner
+from runner.training.replay_learner import FEWEST_IN_A_ROW, ReplayLearner
 from runner.training.trainer import Parts, Trainer
 
 log = logging.getLogger(__name__)
@@ -71,6 +71,14 @@ class OfflineTrainer(Trainer):
     def advance(self) -> None:
         self.follow_schedules()
         self.learner.learn(1)
+
+    def advance_many(self, most: int, until: int) -> int:
+        count = min(most, until - self.step, self.learner.most_in_a_row)
+        if count < FEWEST_IN_A_ROW or not self.learner.learns_natively():
+            return super().advance_many(most, until)
+        self.moving_rates.plan(range(self.step, self.step + count), self.total_steps)
+        self.learner.learn_between(self.moving_rates.steps, np.ones(count, int))
+        return count
 
     def planned_calls(self) -> tuple[int, int]:
         return 0, self.total_steps

@@ -1,18 +1,27 @@
 """Collect into a replay buffer, and update at a fixed ratio."""
 
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
 from runner.collect.actors import PolicyActor, WarmUpActor
+from runner.collect.rounds import TensorRounds
 from runner.collect.steps import Step
 from runner.core.settings import Count, CountOrZero, NonNegative
+from runner.core.spaces import Array
+from runner.engine.routine import RoutineStep
 from runner.policies.random import Random
+from runner.replay import native
 from runner.replay.prioritized import PrioritizedBuffer
+from runner.training.observed import ObservationFeed
 from runner.training.online import OnlineTrainer
 from runner.training.replay_learner import ReplayLearner
 from runner.training.trainer import Parts
+
+_MOST_IN_PYTHON = 256  # env steps at a time, since an env may turn slow, and Ctrl-C must wait
 
 
 class OffPolicyTrainer(OnlineTrainer):
@@ -46,15 +55,18 @@ class OffPolicyTrainer(OnlineTrainer):
             random = Random(self.envs.observation_space, self.envs.action_space)
         self._random = PolicyActor(random, self.envs.num_envs, parts.engine, self.exploration)
         self.collector.buffer = self._buffer
+        self._user_hook, self._feed = self.collector.on_step, None
         if self.policy.normalizer is not None:
-            self._user_hook = self.collector.on_step
+            self._feed = ObservationFeed(
+                self.policy.normalizer, parts.engine, self.envs.rows["obs"]
+            )
             self.collector.on_step = self._track_observations
 
     def _track_observations(self, step: Step) -> None:
         if self._user_hook is not None:
             self._user_hook(step)
-        assert self.policy.normalizer is not None
-        self.policy.normalizer.add(step.rows["obs"])
+        assert self._feed is not None
+        self._feed.add(step.rows["obs"])
 
     def _updates_due(self, env_steps: int) -> int:
         return max(0, env_steps - self._warmup_steps) * self._updates // self._per_steps
@@ -71,6 +83,50 @@ class OffPolicyTrainer(OnlineTrainer):
         if isinstance(self._buffer, PrioritizedBuffer) and not self._buffer.beta_schedule.constant:
             self._buffer.beta = self._buffer.beta_schedule(self.step, self.total_steps)
         self.learner.learn(self._updates_due(self.env_steps) - self.learner.gradient_steps)
+
+    def advance_many(self, most: int, until: int) -> int:
+        if most == 1 or len(gradient_steps := self._plan(most, until)) == 0:
+            return super().advance_many(most, until)
+        collects, each = len(gradient_steps), self.step_per_collect
+        self.moving_rates.plan(
+            range(self.step, self.step + collects * each, each), self.total_steps
+        )
+        rates, self.collector.actor = self.moving_rates.steps, self.actor
+        if self._rounds and self._collects_natively():
+            rounds = each // self.envs.num_envs
+            with self._rounds.recording(collects * rounds, self._count):
+                self.learner.learn_between([*rates, *self._round * rounds], gradient_steps)
+        else:
+            self.learner.learn_between([*rates, self.collect], gradient_steps)
+        return collects
+
+    def _plan(self, most: int, until: int) -> Array:
+        """Return the gradient steps after each collect that one native loop may take, if any."""
+        step, each, learner = self.step, self.step_per_collect, self.learner
+        is_regular = step >= self._warmup_steps and not self.episode_per_collect
+        room = self._rounds.most * self.envs.num_envs if self._rounds else _MOST_IN_PYTHON
+        if not isinstance(self._rounds, TensorRounds):
+            room = min(room, _MOST_IN_PYTHON)
+        count = min(most, -((step - until) // each), min(room, self.total_steps - step) // each)
+        if not (is_regular and count > 1 and learner.learns_natively()) or self._user_hook:
+            return np.zeros(0, int)
+        due = [self._updates_due(step + each * collect) for collect in range(1, count + 1)]
+        totals = np.maximum(due, learner.gradient_steps) - learner.gradient_steps
+        return np.diff(totals[totals <= learner.most_in_a_row], prepend=0)
+
+    def _collects_natively(self) -> bool:
+        is_whole = self.step_per_collect % self.envs.num_envs == 0
+        needs_python = self._buffer.extras or self.parts.curriculum
+        return is_whole and not needs_python and bool(self._round)
+
+    @cached_property
+    def _round(self) -> list[RoutineStep]:
+        """A step of every env, into the buffer. Empty if only Python can add to that."""
+        assert self._rounds
+        rows = self._rounds.rows
+        if (add := native.adder(self._buffer, rows)) is None:
+            return []
+        return [*self._rounds.steps, *(self._feed.steps(rows["obs"]) if self._feed else ()), add]
 
     def planned_calls(self) -> tuple[int, int]:
         acts = self.total_steps // min(self.envs.num_envs, self.step_per_collect)

@@ -7,6 +7,7 @@ import numpy as np
 
 from runner.collect.actors import PolicyActor
 from runner.collect.collector import Collector
+from runner.collect.rounds import NativeRounds
 from runner.collect.steps import Summary, extra_metrics
 from runner.core import ranks
 from runner.core.noise import Noise
@@ -19,6 +20,8 @@ from runner.training.curriculum import TrainingEnvs
 from runner.training.trainer import Parts, Trainer
 
 log = logging.getLogger(__name__)
+
+_FEWEST_ROUNDS = 8  # for one native call to be worth planning
 
 
 class OnlineTrainer(Trainer):
@@ -43,6 +46,7 @@ class OnlineTrainer(Trainer):
         self.exploration = Noise(spawn_seed(parts.seed, Stream.EXPLORATION), parts.engine.device)
         self.actor = PolicyActor(self.policy, self.envs.num_envs, parts.engine, self.exploration)
         self.collector = Collector(self.envs, self.actor, on_step=parts.callbacks.on_step())
+        self._rounds = NativeRounds.of(self.collector, self.actor, parts.engine)
         self.training_envs = TrainingEnvs(self.envs, self.collector._settle, parts.curriculum)
         self._planned: dict[str, float] = {}  # the curriculum's values in the last collect
         self._unlogged: list[Episode] = []
@@ -56,11 +60,23 @@ class OnlineTrainer(Trainer):
             self._planned = {name: each(self.step, self.total_steps) for name, each in schedules}
             self.envs.plan_resets(self._planned)
         if self.episode_per_collect:
-            summary = self.collector.collect(episodes=self.episode_per_collect)
-        else:
-            left = (self.total_steps - self.env_steps) // self.ranks
-            steps = min(self.step_per_collect // self.ranks, left)
-            summary = self.collector.collect(steps=steps, ahead=(left - steps) * self.works_ahead)
+            self._count(self.collector.collect(episodes=self.episode_per_collect))
+            return
+        left = (self.total_steps - self.env_steps) // self.ranks
+        steps = min(self.step_per_collect // self.ranks, left)
+        ahead = (left - steps) * self.works_ahead
+        if self._rounds and steps >= _FEWEST_ROUNDS * self.envs.num_envs:
+            collector = self.collector
+            if (
+                self.parts.engine.is_native
+                and collector.actor is self.actor
+                and not collector.on_step
+            ):
+                rounds, steps = divmod(steps, self.envs.num_envs)
+                self._rounds.take(rounds, self._count)
+        self._count(self.collector.collect(steps=steps, ahead=ahead))
+
+    def _count(self, summary: Summary) -> None:
         self.env_steps += summary.steps * self.ranks
         if summary.episodes:
             self.episodes += len(summary.episodes)

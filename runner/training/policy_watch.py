@@ -39,8 +39,9 @@ class PolicyWatch:
             self._warn_of_lost_rates()
 
     def _warn_of_lost_rates(self) -> None:
-        for name, value in self._trainer.scheduled.items():
-            held = self._trainer.moving_rates[name].value.item()
+        moving = self._trainer.moving_rates
+        for name, value in moving.latest.items():
+            held = moving.rates[name].value.item()
             if name not in self._warned and not math.isclose(held, value, rel_tol=1e-6):
                 self._warned.add(name)
                 log.warning(

@@ -1,12 +1,20 @@
 """Gradient steps on batches from a buffer or a dataset."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from runner.core.errors import TrainingError, UsageError
 from runner.core.memory import check_fits
+from runner.core.spaces import Array
+from runner.core.spaces.records import columns_of
+from runner.engine.cpu.native import NativeCall, Tape
 from runner.engine.graphs import Engine
 from runner.engine.mirror import Mirror
+from runner.engine.routine import Routine, RoutineStep
 from runner.policies.base import Batch, Policy
+from runner.replay import native
 from runner.replay.buffer import Buffer
 from runner.replay.prioritized import PrioritizedBuffer
 from runner.replay.samplers import Sampler
@@ -14,6 +22,8 @@ from runner.replay.windows import WindowSampler
 from runner.training.learner import BatchTensors, Learner
 
 _UNSET = -np.inf  # stays in the TD errors if no update reports any
+FEWEST_IN_A_ROW = 8  # gradient steps, for one native call to be worth planning
+_MOST_DRAWN_AHEAD = 1 << 17  # rows of batches
 
 
 class ReplayLearner(Learner):
@@ -34,7 +44,10 @@ class ReplayLearner(Learner):
                 "policy.memory learns from windows of consecutive steps, so it cannot be used with "
                 f"{type(policy).__name__}'s own make_sampler."
             )
-        sample = self.sampler.sample
+        sample, self._is_prioritized = (
+            self.sampler.sample,
+            isinstance(self.sampler.buffer, PrioritizedBuffer),
+        )
         self._tensors = BatchTensors(
             self, Batch, sample.rows, sample.factors, self.sampler._context
         )
@@ -47,26 +60,111 @@ class ReplayLearner(Learner):
             )
             for update, period in policy.updates()
         ]
+        engine.build_too(native.SOURCE, self._disagreement)
+        self._uniform, self._uniforms = np.zeros(batch_size), Tape()
+        self._bound_to: tuple[Any, ...] = ()
+        self._draw: NativeCall | None = None
+        self._read: NativeCall | None = None
+        self._routines: dict[tuple[RoutineStep, ...], Routine] = {}
+        self.most_in_a_row = max(1, _MOST_DRAWN_AHEAD // batch_size)  # gradient steps
+
+    def _bind(self) -> None:
+        """Make the native calls, anew if a callback has changed what they take for fixed."""
+        sampler, policy, buffer = self.sampler, self.policy, self.sampler.buffer
+        breaks = buffer._breaks if policy.n_step > 1 else None
+        arrays = id(buffer._rows), id(breaks), id(sampler._allowed)  # the calls keep these alive
+        key = self.engine.is_native, policy.gamma, policy.n_step, arrays
+        if key != self._bound_to:
+            self._bound_to, self._routines, self._draw, self._read = key, {}, None, None
+            if self.engine.is_native:
+                self._draw = native.drawer(sampler, self._uniform)
+                self._read = native.reader(sampler, policy.gamma, policy.n_step)
+
+    def _disagreement(self) -> str | None:
+        """Fill one batch natively and in Python, from a generator of its own, and compare."""
+        self._bind()
+        sampler, policy, sample = self.sampler, self.policy, self.sampler.sample
+        if self._read is None or not self.gradient_steps:
+            return None
+        if self._draw:
+            np.random.default_rng(self.gradient_steps).random(out=self._uniform)
+            self._draw()
+        self._read()
+        parts = sample.indices, sample.discount, *columns_of(sample.rows).values()
+        ours = [part.copy() for part in parts]
+        if self._draw:
+            sampler.draw(np.random.default_rng(self.gradient_steps))
+        sampler.read(policy.gamma, policy.n_step)
+        pairs = zip(ours, parts, strict=True)
+        is_same = all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+        return None if is_same else "its batches differ from those that Python reads"
+
+    def learns_natively(self) -> bool:
+        """Return whether a gradient step needs no Python, and so `learn_between` may be used."""
+        self._bind()
+        return bool(self._draw and self._read) and not self._is_prioritized
 
     def learn(self, gradient_steps: int) -> None:
         """Take this many gradient steps, each on a new batch."""
-        sampler, policy = self.sampler, self.policy
+        if self.learns_natively():
+            while gradient_steps >= FEWEST_IN_A_ROW:
+                count = min(gradient_steps, self.most_in_a_row)
+                self.learn_between((), np.array([count]))
+                gradient_steps -= count
         for _ in range(gradient_steps):
-            if type(sampler) in (Sampler, WindowSampler):
-                sampler.draw(self.rng)
-                sampler.read(policy.gamma, policy.n_step)
-            else:
-                sampler.fill_checked(self.rng, policy.gamma, policy.n_step)
+            self._fill()
             self._tensors.upload()
             self.gradient_steps += 1
             for graph, tally, period in self._updates:
                 if self.gradient_steps % period == 0:
                     graph.run()
                     tally.count += 1
-            if isinstance(sampler.buffer, PrioritizedBuffer) and self._updates:
-                self._update_priorities(sampler.buffer)
+            if self._is_prioritized and self._updates:
+                self._update_priorities()
 
-    def _update_priorities(self, buffer: PrioritizedBuffer) -> None:
+    def _fill(self) -> None:
+        sampler, policy = self.sampler, self.policy
+        if type(sampler) not in (Sampler, WindowSampler):
+            sampler.fill_checked(self.rng, policy.gamma, policy.n_step)
+            return
+        sampler.draw(self.rng)
+        if self._read:
+            self._read()
+        else:
+            sampler.read(policy.gamma, policy.n_step)
+
+    def learn_between(self, others: Sequence[RoutineStep], gradient_steps: Array) -> None:
+        """Run `others` and then that many gradient steps, for each count, as one native loop."""
+        distinct = {step: number for number, step in enumerate(dict.fromkeys(others))}
+        routine, total = self._routine(tuple(distinct)), int(gradient_steps.sum())
+        periods = np.array([1, 1, 1, *(period for _, _, period in self._updates)])
+        is_due = (self.gradient_steps + np.arange(1, total + 1))[:, None] % periods == 0
+        own = len(distinct) + is_due.nonzero()[1]
+        starts = np.append(0, is_due.sum(1).cumsum())[gradient_steps.cumsum() - gradient_steps]
+        between = np.tile(np.array([distinct[step] for step in others], int), len(starts))
+        order = np.insert(own, starts.repeat(len(others)), between)
+        self._uniforms.load(self.rng.random((total, len(self._uniform))))
+        try:
+            routine.run(order)
+        finally:
+            counts = np.bincount(order[: routine.done], minlength=len(distinct) + len(periods))
+            _, _, batches, *updates = counts[len(distinct) :].tolist()
+            self.gradient_steps += batches
+            for (_, tally, _), count in zip(self._updates, updates, strict=True):
+                tally.count += count
+
+    def _routine(self, others: tuple[RoutineStep, ...]) -> Routine:
+        if others not in self._routines:
+            assert self._draw
+            assert self._read
+            fill = self._uniforms.reader(self._uniform), self._draw, self._read
+            graphs = (graph for graph, _, _ in self._updates)
+            self._routines[others] = Routine(self.engine, [*others, *fill, *graphs])
+        return self._routines[others]
+
+    def _update_priorities(self) -> None:
+        buffer = self.sampler.buffer
+        assert isinstance(buffer, PrioritizedBuffer)
         self._td_errors.download()
         if buffer.update_priorities(self.sampler.sample.indices, self._td_errors.array):
             return  # all the TD errors were finite

@@ -11,12 +11,15 @@ import torch
 from runner.core.ownership import users_classes
 from runner.core.spaces import Array
 from runner.core.spaces.records import EXTRAS, as_bytes
+from runner.engine.cpu.native import Tape, address_of
 from runner.engine.graphs import Engine, Graph
 from runner.engine.mirror import Mirror
+from runner.engine.routine import Routine
 from runner.nets.diagnostics import gathered
 from runner.policies.base import Update
 from runner.policies.on_policy import Minibatch, OnPolicy
 from runner.policies.recurrence import STORED_STATE
+from runner.replay import native, returns
 from runner.replay.samplers import MinibatchSampler
 from runner.replay.windows import ChunkSampler, chunked_order
 from runner.training.learner import BatchTensors, Learner
@@ -67,6 +70,9 @@ class RolloutLearner(Learner):
         # The user's own control flow may change an attribute between two updates.
         steers = any(name in vars(kind) for kind in users_classes(policy) for name in _CONTROL)
         self._notice_changes = engine.notice_changes if steers else lambda: None
+        engine.build_too(native.SOURCE)
+        self._order, self._addresses = Tape(), np.zeros((2, 1), np.int64)  # of rows and estimates
+        self._routines: dict[tuple[int, Update], Routine] = {}
         if type(policy).assess is not OnPolicy.assess:
             chunk = min(usual_rows or _ASSESS_ROWS, _ASSESS_ROWS)
             self._chunk = Mirror(np.zeros(chunk, row_type), engine.device)
@@ -82,8 +88,13 @@ class RolloutLearner(Learner):
     def learn(self, rows: Array) -> None:
         """Let the policy learn from these rows, which lie env by env."""
         self.rows, self.estimates = rows, np.zeros(len(rows), _ESTIMATES)
-        with gathered() as noted:
-            self.policy.learn(self)
+        sums = native.backward_sums if self.engine.is_native else returns.backward_sums
+        token = returns.summing.set(sums)
+        try:
+            with gathered() as noted:
+                self.policy.learn(self)
+        finally:
+            returns.summing.reset(token)
         for name, value in noted.items():
             if isinstance(name, str) and not isinstance(value, torch.Tensor):
                 self._noted.setdefault(name, []).append(value)
@@ -125,13 +136,47 @@ class RolloutLearner(Learner):
             assessed[start : start + len(rows)] = self._assessed.array[: len(rows)]
         return assessed
 
-    def minibatches(self) -> Iterator[None]:
+    def _shuffled(self) -> Array:
         if recurrence := self.policy._recurrence:
-            order = chunked_order(len(self.rows), recurrence.length, self.rng)
-        else:
-            order = self.rng.permutation(len(self.rows))
+            return chunked_order(len(self.rows), recurrence.length, self.rng)
+        return self.rng.permutation(len(self.rows))
+
+    def minibatches(self) -> Iterator[None]:
+        yield from self._ready_in_turn(self._shuffled())
+
+    def run_pass(self, update: Update) -> None:
+        """Run the update on each of the `minibatches`, with no Python between the whole ones."""
+        self._notice_changes()
+        order, size = self._shuffled(), self._batch_size or len(self.rows)
+        stage, count = self._stages.get(size), len(order) // size
+        if stage and count > 1 and self._fills_natively(stage.sampler):
+            self._order.load(order)
+            self._addresses[:, 0] = address_of(self.rows), address_of(self.estimates)
+            self._routine(size, update).run(np.tile(np.arange(4), count))
+            self._stage, order = stage, order[count * size :]
+            self.gradient_steps += count
+            self._tallies[update].count += count
+        for _ in self._ready_in_turn(order):
+            self.run(update)
+
+    def _fills_natively(self, sampler: MinibatchSampler) -> bool:
+        """A policy's `learn` may have put other arrays in place of the rows and the estimates."""
+        pairs = (self.rows, sampler.rows), (self.estimates, sampler.factors)
+        fit = all(a.dtype == b.dtype and a.flags.c_contiguous for a, b in pairs)
+        is_plain = type(sampler) is MinibatchSampler and len(self.estimates) == len(self.rows)
+        return self.engine.is_native and is_plain and fit
+
+    def _routine(self, size: int, update: Update) -> Routine:
+        if (size, update) not in self._routines:
+            (sampler, _, graphs), chosen = self._stages[size], np.zeros(size, np.int64)
+            batches = zip((sampler.rows, sampler.factors), self._addresses, strict=True)
+            fill = [self._order.reader(chosen), *(native.taker(*each, chosen) for each in batches)]
+            self._routines[size, update] = Routine(self.engine, [*fill, graphs[update]])
+        return self._routines[size, update]
+
+    def _ready_in_turn(self, order: Array) -> Iterator[None]:
         rows, estimates = as_bytes(self.rows), as_bytes(self.estimates)
-        size = self._batch_size or len(order)
+        size = self._batch_size or len(self.rows)
         for start in range(0, len(order), size):
             chosen = order[start : start + size]
             # An engine of its own is never compiled.

@@ -10,12 +10,12 @@ from runner.core.settings import Count, CountOrZero, Number
 from runner.core.spaces import Array
 from runner.engine.graphs import Engine
 from runner.envs.pools.base import Pool
-from runner.nets.rate import Rate
 from runner.policies.base import Policy
 from runner.replay.buffer import Buffer
 from runner.training.callbacks import Callbacks
 from runner.training.curriculum import Curriculum, TrainingEnvs
 from runner.training.learner import Learner
+from runner.training.rates import MovingRates
 
 _POINTS_PER_RUN = 200
 
@@ -67,12 +67,7 @@ class Trainer(ABC):
         self.batch_rows = 1
         self.lost_envs: list[int] = []  # those that a resume could not restore
         self.inexact_reasons: list[str] = []  # other reasons why a resume is not exact
-        self.moving_rates = {
-            name: module
-            for name, module in self.policy.named_modules()
-            if isinstance(module, Rate) and not module.schedule.constant
-        }
-        self.scheduled: dict[str, float] = {}  # the value that each was last given
+        self.moving_rates = MovingRates(self.policy)
 
     @property
     def gradient_steps(self) -> int:
@@ -88,6 +83,14 @@ class Trainer(ABC):
     def advance(self) -> None:
         """Do one collect and its updates. A run can be saved between any two calls."""
 
+    def advance_many(self, most: int, until: int) -> int:
+        """Do what 1 to `most` calls of `advance` do, stop at the step `until`, and say how many.
+
+        That number changes no result, so `most` may follow the clock.
+        """
+        self.advance()
+        return 1
+
     @abstractmethod
     def planned_calls(self) -> tuple[int, int]:
         """Return about how often the whole run will act, and update."""
@@ -102,13 +105,11 @@ class Trainer(ABC):
 
     def follow_schedules(self) -> None:
         """Set each scheduled rate to its value at this step."""
-        for name, rate in self.moving_rates.items():
-            self.scheduled[name] = value = rate.schedule(self.step, self.total_steps)
-            rate.value.fill_(value)
+        self.moving_rates.follow(self.step, self.total_steps)
 
     def drain_metrics(self) -> dict[str, float]:
         """Return the metrics of what has happened since the last call."""
-        rates = self.moving_rates.items()
+        rates = self.moving_rates.rates.items()
         now = {f"rate/{name}": rate.schedule(self.step, self.total_steps) for name, rate in rates}
         return self.learner.drain_losses() | now
 

@@ -65,14 +65,19 @@ DIFFERENTIABLE = {
     "lerp": lambda a, b: a.lerp(b, 0.2) + a.lerp(b, 0.9) + a.addcmul(a, b, value=2),
     "products": lambda a, b: F.linear(a, b, b[:, 0]) + (a[0] @ b[1]) + a @ b[2],
     "in place": lambda a, b: (a * 1).add_(b).mul_(2).relu_() + torch.tensor(2.0).add_(1) * b,
-    "double": lambda a, b: (a.double().exp() * b).float(),
+    "double": lambda a, b: (a.double().exp() * b).float() + b.double().tanh(),
+    "smooth activations": lambda a, b: F.gelu(a) * F.elu(b) + F.mish(3 * a) + F.relu6(9 * b),
+    "their variants": lambda a, b: F.gelu(a, approximate="tanh") + F.selu(b) + F.elu_(a * 2, 0.5),
+    "angles": lambda a, b: a.atan2(b) + b.atan() + (a / 9).asin() * (b / 9).acos() + (a / 9).tan(),
+    "remainders": lambda a, b: (9 * a) % 2.5 + (9 * b) % -4 + (9 * a).fmod(3) + a.erf(),
+    "norms": lambda a, b: a.norm(dim=1, keepdim=True) + b.norm(),
+    "conv": lambda a, b: F.conv2d(a[None, None], b[None, None, :2, :3]).relu().flatten(1),
 }
 LEFT_TO_TORCH = {
-    "activations": lambda a, b: F.gelu(a) * F.elu(b) + F.mish(a),
     "order": lambda a, b: a.sort(1).values + b.cumsum(0) + a.topk(2, 0).values.sum(),
     "index": lambda a, b: a[:, INDEX[0]] * b.index_select(1, INDEX[1]),
-    "conv": lambda a, b: F.conv2d(a[None, None], b[None, None, :2, :3]).relu().flatten(1),
-    "distribution": lambda a, b: torch.distributions.Normal(a, b.exp()).log_prob(b.detach()),
+    "conv": lambda a, b: F.conv1d(a[None], b[None, :, :3]).relu().flatten(1),
+    "distribution": lambda a, b: torch.distributions.Normal(a, b.tanh().exp()).log_prob(b.detach()),
 }
 
 
@@ -90,9 +95,17 @@ def test_operations_and_their_gradients_match_torch():
 
 
 def test_operations_without_a_compiled_form_are_left_to_torch():
-    left = ["cumsum", "flip", "index", "index_add", "index_put", "index_select", "sort", "topk"]
-    left += [n + end for n in ("convolution", "elu", "gelu", "mish") for end in ("", "_backward")]
+    left = ["cumsum", "flip", "index_add", "index_put", "sort", "topk"]
+    left += ["convolution", "convolution_backward"]
     assert_matches_torch(cases_of(LEFT_TO_TORCH, 1), left=left, rtol=2e-4, atol=2e-4)
+
+
+def test_tanh_is_accurate_and_stays_within_its_bounds():
+    x = torch.cat([torch.linspace(-12, 12, 2_000_001), torch.logspace(-30, 30, 10_000)])
+    y = torch.zeros_like(x)
+    compiled(lambda: y.copy_(x.tanh()))()
+    torch.testing.assert_close(y.double(), x.double().tanh(), rtol=4e-7, atol=0)
+    assert y.abs().max() == y[x.abs() >= 9.5].abs().min() == 1
 
 
 def test_nans_infinities_ties_and_integers_behave_as_in_torch():
@@ -118,6 +131,8 @@ def test_nans_infinities_ties_and_integers_behave_as_in_torch():
             ),
             *(a.amax(1), a.amin(0), a.argmax(1), a.argmin(0), a.argmax(), a.logsumexp(1), a / b),
             *(a.lerp(b, 1.0), a.lerp(b, 0.0), (a > 0).sum(0), torch.logical_or(a, b), a.sign()),
+            *(a.round(), a.ceil(), a.trunc(), a % b, a.atan2(b), a.isfinite(), (a > 0) ^ (b > 0)),
+            *((a > 1).any(1), a.all(0), a.any(), F.elu(a), F.mish(a.clamp(min=-200))),
         )
 
     def integers(x, y):
@@ -129,7 +144,8 @@ def test_nans_infinities_ties_and_integers_behave_as_in_torch():
             x == 5.5,
             x.argmax(1),
             x.sum(0),
-            x // 2,
+            *(x // 2, x % 4, y // 7, y % 7, x ^ 5, x // (x.abs() + 1), x % -4),
+            *(x[y.long() % 2, -1 - y.long() % 4], x[:, y.long() % 3], y.index_select(0, x[0] % 3)),
             y + y,
             y / 255,
         )
@@ -142,7 +158,7 @@ def test_nans_infinities_ties_and_integers_behave_as_in_torch():
         ("floats", floats, [torch.zeros(40, 3), torch.zeros(40, 3)]),
         ("integers", integers, [whole, small]),
     ]
-    assert_matches_torch(cases, fill, left=["floor_divide"])
+    assert_matches_torch(cases, fill, left=["floor_divide", "remainder"])
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -193,9 +209,17 @@ def test_random_networks_train_as_they_do_eagerly(compiler):
     assert not re.search("disagree|raised", printed)
 
 
-def test_an_index_out_of_range_is_an_error():
-    table, index, out = torch.zeros(3), torch.zeros(1, dtype=torch.int64), torch.zeros(1)
-    run = compiled(lambda: out.copy_(table.gather(0, index)))
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda table, index: table[0].gather(0, index),
+        lambda table, index: table[index * 0, index],  # which must not run on into the next row
+        lambda table, index: table[-2 * index, index * 0],
+    ],
+)
+def test_an_index_out_of_range_is_an_error(look_up):
+    table, index, out = torch.zeros(3, 3), torch.zeros(1, dtype=torch.int64), torch.zeros(1)
+    run = compiled(lambda: out.copy_(look_up(table, index)))
     run()
     index.fill_(3)
     with pytest.raises(IndexError):

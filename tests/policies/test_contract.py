@@ -124,7 +124,7 @@ def test_few_operations_are_left_to_torch(name, kind):
     config = check_outline(config)
     with contextlib.ExitStack() as cleanup:
         graphs = build(config, cleanup).trainer.parts.engine.graphs
-        calls = [left_to_torch(trace(graph.function, threads=1)) for graph in graphs]
+        calls = [left_to_torch(trace(graph.function)) for graph in graphs]
     left = sum(calls, collections.Counter())
     draws = sum(left.pop(each, 0) for each in ("normal_", "uniform_", "rand"))
     assert draws <= DRAWS.get(name, 2)

@@ -108,7 +108,7 @@ def test_only_the_noise_is_left_to_torch(name, kind, inputs):
     config = check_outline(compose(words("~preset device=cpu", *run)).config)
     with contextlib.ExitStack() as cleanup:
         graphs = build(config, cleanup).trainer.parts.engine.graphs
-        calls = [left_to_torch(trace(graph.function, threads=1)) for graph in graphs]
+        calls = [left_to_torch(trace(graph.function)) for graph in graphs]
     assert set(sum(calls, collections.Counter())) <= {"normal_", "uniform_"}
 
 

@@ -8,8 +8,9 @@ from runner.engine.graphs import Engine
 from runner.engine.trace import trace
 
 
-def compiled(function, model=None):
+def compiled(function, model=None, threads=1):
     engine = Engine(torch.device("cpu"))
+    engine.team.size = threads
     graph = engine.graph("it", function)
     engine.compile(model or nn.Module())
     return lambda: graph.run()  # which the engine replaces once it is proven
@@ -27,7 +28,7 @@ def assert_matches_torch(cases, fill=torch.Tensor.normal_, left=(), **tolerance)
             for out, value in zip(outs[name], function(*args), strict=True):
                 out.copy_(value.detach())
 
-    calls = sorted(left_to_torch(trace(run_all, threads=1)))
+    calls = sorted(left_to_torch(trace(run_all)))
     assert calls == sorted(left), calls
     run = compiled(run_all)
     for _ in range(2):  # on other values than were traced, and with the arena already used

@@ -1,7 +1,7 @@
 """Holds observations to their space, so that storing one never changes it in silence."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -153,12 +153,16 @@ class BoundsWatch:
             return
         (steppers, contents), self._kept = zip(*self._kept, strict=True), []
         seen = np.frombuffer(b"".join(contents), self._records.dtype)
-        seen = seen.reshape(len(contents), *self._records.shape)
-        for path, low, high in self._boxes:
+        self.look_at(seen.reshape(len(contents), *self._records.shape), steppers)
+
+    def look_at(self, seen: Array, steppers: Sequence[list[int]] | None = None) -> None:
+        """Check observations, [turns, envs]. `steppers` names each turn's envs, if not all."""
+        for path, low, high in self._boxes if self.is_on else ():
             values = pick(seen, path)
             beyond = ((values < low) | (values > high)).reshape(*seen.shape[:2], -1).any(-1)
             for turn, env_id in np.argwhere(beyond).tolist():
-                if env_id in steppers[turn]:  # the others' rows are not theirs yet
+                # The others' rows are not theirs yet.
+                if steppers is None or env_id in steppers[turn]:
                     log.warning(
                         f"Env {env_id}'s {'/'.join(('observation', *path))} is "
                         f"{_shown(values[turn, env_id])}, beyond its space's bounds of "

@@ -24,7 +24,8 @@ from runner.core.files import replacing, write_text
 log = logging.getLogger(__name__)
 
 _KERNELS = Path(__file__).with_name("kernels")
-_HEADERS = ("elementwise.h", "vectors.h", "sparse.h", "product.h")  # each builds on those before
+# Each builds on those before.
+_HEADERS = ("elementwise.h", "team.h", "vectors.h", "sparse.h", "product.h", "windows.h")
 # No -ffast-math: NaNs must come through, and sums must keep their order.
 _FLAGS = (
     *("-std=c++17", "-O2", "-ftree-vectorize", "-fopenmp-simd", "-ffp-contract=fast"),
@@ -114,7 +115,7 @@ class Library:
             raise CompilerError(f"no folder can hold the compiled code ({error})") from error
 
     def _compile(self, output: Path) -> None:
-        command = [*_compiler(), "-shared", "-x", "c++", "-", "-o", str(output), "-lm"]
+        command = [*_compiler(), "-shared", "-x", "c++", "-", "-o", str(output), "-lm", "-pthread"]
         _run(command, prelude() + self._source)
 
     def _build(self) -> None:

@@ -1,18 +1,33 @@
 """A traced program on the CPU: stretches of compiled code, with calls to torch between them."""
 
-import ctypes
 import functools
 import itertools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from runner.core import trees
 from runner.engine.cpu.cache import Library
 from runner.engine.cpu.codegen import CppSource
+from runner.engine.cpu.native import NativeCall, Team
 from runner.engine.optimize import lay_out, optimize
-from runner.engine.program import Program, TorchCall, View
+from runner.engine.program import Program, TorchCall
+from runner.engine.views import View
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """A call that fills `out` with noise from a generator."""
+
+    fill: Callable[..., Tensor]
+    out: Tensor
+    generator: torch.Generator
+
+    def __call__(self) -> None:
+        self.fill(self.out, generator=self.generator)
 
 
 class CpuGraph:
@@ -30,27 +45,27 @@ class CpuGraph:
             self._plan += stretch if is_call else [self._source.add_entry(stretch)]
         self.text = self._source.text()
         self.library = Library(self.text)
+        self.calls: list[Callable[[], None]] = []
 
-    def link(self) -> Callable[[], None]:
-        """Build the code, unless it is cached, and bind it to this process's tensors."""
+    def link(self, team: Team) -> None:
+        """Build the code, unless it is cached, and bind `calls` to this process's tensors."""
         library = self.library.load()
         storages = [self._arena, *(self._program.outside[n] for n in self._source.outside)]
-        addresses = (ctypes.c_void_p * len(storages))(*(s.data_ptr() for s in storages))
-        self._steps = [
-            functools.partial(library[step], addresses)
-            if isinstance(step, str)
-            else self._bind(step)
+        at = team.fields, *(storage.data_ptr() for storage in storages)
+        self.calls = [
+            NativeCall(library, step, *at) if isinstance(step, str) else self._bind(step)
             for step in self._plan
         ]
-        return self._replay  # a bound method keeps the storages alive
 
-    def _replay(self) -> None:
-        for step in self._steps:
-            if step():
-                raise IndexError("an index was out of range in gather or scatter")
+    def replay(self) -> None:
+        """Run the program once."""
+        for call in self.calls:
+            call()
 
     def _bind(self, call: TorchCall) -> Callable[[], None]:
         args, kwargs = trees.mapped(View, self._tensor, (call.args, call.kwargs))
+        if call.is_draw and kwargs.get("generator") is not None:
+            return Draw(call.function, args[0], kwargs["generator"])
         function = functools.partial(call.function, *args, **kwargs)
         copies = [(n, self._tensor(view)) for n, view in enumerate(call.results) if view]
 

@@ -16,7 +16,7 @@ from runner.nets.heads import ActionHead
 from runner.nets.layers import init_orthogonal
 from runner.nets.normalizers import Moments
 from runner.policies.base import ANY_ACTIONS, Act, Noise, Obs, Space
-from runner.policies.on_policy import Minibatch, OnPolicy, Rollout
+from runner.policies.on_policy import Minibatch, OnPolicy, Rollout, run_pass
 from runner.policies.with_critics import WithCritics
 from runner.replay.returns import gae
 
@@ -132,6 +132,5 @@ class PolicyGradient(WithCritics, OnPolicy):
 
     def learn_pass(self, rollout: Rollout) -> bool:
         """Make one pass over the rollout. Return False to end the passes early."""
-        for _ in rollout.minibatches():
-            rollout.run(self.update)
+        run_pass(rollout, self.update)
         return True

@@ -81,8 +81,10 @@ class PPO(PolicyGradient):
         return {"policy": policy_loss, "value": value_loss, "entropy": entropy, "kl": kl}
 
     def learn_pass(self, rollout: Rollout) -> bool:
+        if self.target_kl is None:
+            return super().learn_pass(rollout)
         for _ in rollout.minibatches():
             rollout.run(self.update)
-            if self.target_kl is not None and rollout.latest(self.update, "kl") > self.target_kl:
+            if rollout.latest(self.update, "kl") > self.target_kl:
                 return False
         return True

@@ -11,38 +11,55 @@
 #define VECTORISED
 #endif
 
-#define UNARY(name, attribute)                        \
+#define UNARY(op, name, attribute)                    \
   extern "C" attribute float name##f(float) noexcept; \
   extern "C" double name(double) noexcept;            \
-  INLINE float m_##name(float x) { return name##f(x); } \
-  INLINE double m_##name(double x) { return name(x); }
+  INLINE float m_##op(float x) { return name##f(x); } \
+  INLINE double m_##op(double x) { return name(x); }
 
-UNARY(exp, VECTORISED)
-UNARY(expm1, VECTORISED)
-UNARY(log, VECTORISED)
-UNARY(log1p, VECTORISED)
-UNARY(tanh, VECTORISED)
-UNARY(sin, VECTORISED)
-UNARY(cos, VECTORISED)
-UNARY(sqrt, )
-UNARY(floor, )
+UNARY(exp, exp, VECTORISED)
+UNARY(expm1, expm1, VECTORISED)
+UNARY(log, log, VECTORISED)
+UNARY(log1p, log1p, VECTORISED)
+UNARY(erf, erf, VECTORISED)
+UNARY(sin, sin, VECTORISED)
+UNARY(cos, cos, VECTORISED)
+UNARY(tan, tan, VECTORISED)
+UNARY(asin, asin, VECTORISED)
+UNARY(acos, acos, VECTORISED)
+UNARY(atan, atan, VECTORISED)
+UNARY(sqrt, sqrt, )
+UNARY(floor, floor, )
+UNARY(ceil, ceil, )
+UNARY(trunc, trunc, )
+UNARY(round, rint, )
 
-INLINE float m_pow(float x, float y) { return __builtin_powf(x, y); }
-INLINE double m_pow(double x, double y) { return __builtin_pow(x, y); }
+#define BINARY(name)                                                            \
+  INLINE float m_##name(float x, float y) { return __builtin_##name##f(x, y); } \
+  INLINE double m_##name(double x, double y) { return __builtin_##name(x, y); }
+
+BINARY(pow)
+BINARY(atan2)
+BINARY(fmod)
+template <class T> INLINE T m_fmod(T a, T b) { return a % b; }
 
 // As in torch, a NaN on either side comes through.
-template <class T> INLINE T larger(T a, T b) { return (a > b) | (a != a) ? a : b; }
-template <class T> INLINE T smaller(T a, T b) { return (a < b) | (a != a) ? a : b; }
-template <class T> INLINE T sigmoid(T x) { return 1 / (1 + m_exp(-x)); }
+template <class T> INLINE T m_max(T a, T b) { return (a > b) | (a != a) ? a : b; }
+template <class T> INLINE T m_min(T a, T b) { return (a < b) | (a != a) ? a : b; }
 
-template <class T> INLINE T softplus(T x, T beta, T threshold) {
-  const T soft = m_log1p(m_exp(smaller(x * beta, threshold))) / beta;
-  return x * beta > threshold ? x : soft;
-}
+INLINE double m_tanh(double x) { return __builtin_tanh(x); }
 
-template <class T> INLINE T softplus_slope(T x, T threshold) {
-  const T slope = sigmoid(x);
-  return x > threshold ? T(1) : slope;
+// A rational function that was fitted to tanh on [0, 9], and is quicker than glibc's. Its relative
+// error is under 4e-7, rounding included. From 9.5 on it is exactly 1.
+INLINE float m_tanh(float x) {
+  x = x > 9.5f ? 9.5f : x;
+  x = x < -9.5f ? -9.5f : x;
+  const float s = x * x;
+  const float above = 0.133839801f + s * (3.49899614e-3f + s * (2.0661264e-5f + s * 1.34198253e-8f));
+  const float below = 0.46717301f + s * (2.58902069e-2f + s * (3.29103845e-4f + s * 7.80473044e-7f));
+  float y = x * (1 + s * above) / (1 + s * below);
+  y = y > 1 ? 1 : y;
+  return y < -1 ? -1 : y;
 }
 
 // The moments of dead units decay into denormals, which many processors handle very slowly.

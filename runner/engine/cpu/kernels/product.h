@@ -61,11 +61,17 @@ INLINE void block(C c, A a, B b, Bias bias) {
 template <int M, int N, int K, class C, class A, class B, class Bias>
 INLINE void deep_block(C c, A a, B b, Bias bias) {
   constexpr int DEPTH = least(K, deepest(M, N)), REST = K % DEPTH;
-  block<M, N, DEPTH>(c, a, b, bias);
-  if constexpr (K >= 2 * DEPTH)
-    for (long k = DEPTH; k < K - REST; k += DEPTH)
-      block<M, N, DEPTH>(c, a.from(0, k), b.from(k, 0), c);
-  if constexpr (REST > 0) block<M, N, REST>(c, a.from(0, K - REST), b.from(K - REST, 0), c);
+  constexpr int LAST = REST ? REST : DEPTH, BEFORE = K - LAST;
+  if constexpr (BEFORE == 0) {
+    block<M, N, K>(c, a, b, bias);
+  } else {
+    const auto sums = c.plain();  // only finished sums are rectified
+    block<M, N, DEPTH>(sums, a, b, bias);
+    if constexpr (BEFORE > DEPTH)
+      for (long k = DEPTH; k < BEFORE; k += DEPTH)
+        block<M, N, DEPTH>(sums, a.from(0, k), b.from(k, 0), sums);
+    block<M, N, LAST>(c, a.from(0, BEFORE), b.from(BEFORE, 0), sums);
+  }
 }
 
 // Vectors run along the rows of c.
@@ -78,7 +84,21 @@ INLINE void by_panels(C c, A a, B b, Bias bias) {
     deep_block<REST, N, K>(c.from(M - REST, 0), a.from(M - REST, 0), b, bias.from(M - REST, 0));
 }
 
-// Vectors run along K, which suits a single observation or a narrow head.
+// The dot products of one row of a with N columns of b, for N up to a vector's lanes.
+template <int N, int K, class C, class A, class B, class Bias>
+INLINE void dots(C c, A a, B b, Bias bias) {
+  Vector sums[LANES] = {};
+  _Pragma("GCC unroll 1") for (long k = 0; k + LANES <= K; k += LANES) {
+    const Vector factors = *(const Vector*)&a(0, k);
+    UNROLL for (int j = 0; j < N; j++) sums[j] += factors * *(const Vector*)&b(k, j);
+  }
+  Vector totals = sums_of(sums);
+  _Pragma("GCC unroll 1") for (long k = K - K % LANES; k < K; k++)
+    totals += a(0, k) * b.template load<N>(k, 0);
+  c.template store<N>(0, 0, totals + bias.template load<N>(0, 0));
+}
+
+// Vectors run along K, which suits a few observations or a narrow head.
 template <int M, int N, int K, class C, class A, class B, class Bias>
 KERNEL void by_dots(C c, A a, B b, Bias bias) {
   if constexpr (B::row != 1) {
@@ -87,16 +107,16 @@ KERNEL void by_dots(C c, A a, B b, Bias bias) {
     for (long j = 0; j < N; j++)
       for (long k = 0; k < K; k++) packed(k, j) = b(k, j);
     by_dots<M, N, K>(c, a, packed, bias);
+  } else if constexpr (M > N && N < LANES) {
+    by_dots<N, M, K>(c.transposed(), b.transposed(), a.transposed(), bias.transposed());
   } else {
-    _Pragma("GCC unroll 1") for (long i = 0; i < M; i++)
-      _Pragma("GCC unroll 1") for (long j = 0; j < N; j++) {
-        Vector sums = {};
-        for (long k = 0; k + LANES <= K; k += LANES)
-          sums += *(const Vector*)&a(i, k) * *(const Vector*)&b(k, j);
-        float total = sum_of<LANES>((const float*)&sums);
-        for (long k = K - K % LANES; k < K; k++) total += a(i, k) * b(k, j);
-        c(i, j) = total + bias(i, j);
-      }
+    constexpr int REST = N % LANES, WHOLE = N - REST;
+    _Pragma("GCC unroll 1") for (long j = 0; j < WHOLE; j += LANES)
+      _Pragma("GCC unroll 1") for (long i = 0; i < M; i++)
+        dots<LANES, K>(c.from(i, j), a.from(i, 0), b.from(0, j), bias.from(i, j));
+    if constexpr (REST > 0)
+      _Pragma("GCC unroll 1") for (long i = 0; i < M; i++)
+        dots<REST, K>(c.from(i, WHOLE), a.from(i, 0), b.from(0, WHOLE), bias.from(i, WHOLE));
   }
 }
 
@@ -110,9 +130,10 @@ template <int M, int N, int K, class C, class A, class B, class Bias>
 INLINE void matmul(C c, A a, B b, Bias bias) {
   constexpr long plain = panel_cost<C, B>(M, N, K);
   constexpr long flipped = panel_cost<decltype(c.transposed()), decltype(a.transposed())>(N, M, K);
-  constexpr long dots = 2L * M * N * (K / LANES + K % LANES + 4) + (B::row == 1 ? 0 : 2L * K * N);
+  constexpr long turned = B::row == 1 ? 0 : 2L * K * N;
+  constexpr long dotted = 3L * M * N * (K / LANES + K % LANES + 2) / 2 + turned;
   constexpr bool can_dot = A::column == 1 && K >= LANES && (B::row == 1 || 1L * K * N <= 1 << 14);
-  if constexpr (can_dot && dots < least(plain, flipped))
+  if constexpr (can_dot && dotted < least(plain, flipped))
     by_dots<M, N, K>(c, a, b, bias);
   else if constexpr (2 * flipped < plain)
     by_panels<N, M, K>(c.transposed(), b.transposed(), a.transposed(), bias.transposed());

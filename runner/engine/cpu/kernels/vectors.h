@@ -26,13 +26,15 @@ typedef int Order __attribute__((vector_size(4 * LANES)));
 constexpr long least(long a, long b) { return a < b ? a : b; }
 constexpr long vectors_in(long floats) { return (floats + LANES - 1) / LANES; }
 
-template <int N> INLINE float sum_of(const float* lanes) {
+// Lane i of the result is the sum of vector i's lanes.
+template <int N = LANES> INLINE Vector sums_of(Vector* vectors) {
   if constexpr (N == 1) {
-    return lanes[0];
+    return vectors[0];
   } else {
-    typedef float Half __attribute__((vector_size(2 * N), aligned(4)));
-    const Half sums = *(const Half*)lanes + *(const Half*)(lanes + N / 2);
-    return sum_of<N / 2>((const float*)&sums);
+    UNROLL for (int i = 0; i < N / 2; i++)
+      vectors[i] = INTERLEAVE(vectors[i], vectors[i + N / 2], LOW_HALVES) +
+                   INTERLEAVE(vectors[i], vectors[i + N / 2], HIGH_HALVES);
+    return sums_of<N / 2>(vectors);
   }
 }
 
@@ -55,6 +57,7 @@ template <long ROW, long COLUMN> struct Matrix {
   INLINE float& operator()(long i, long j) const { return data[i * ROW + j * COLUMN]; }
   INLINE Matrix from(long i, long j) const { return {&(*this)(i, j)}; }
   INLINE Matrix<COLUMN, ROW> transposed() const { return {data}; }
+  INLINE Matrix plain() const { return *this; }
 
   // The first COUNT lanes from (i, j) rightwards.
   template <int COUNT> INLINE Vector load(long i, long j) const {
@@ -78,6 +81,35 @@ struct NoBias {
   INLINE NoBias transposed() const { return {}; }
   template <int COUNT> INLINE Vector load(long, long) const { return Vector{}; }
 };
+
+INLINE Vector relu(Vector x) { return x < 0 ? Vector{} : x; }
+
+struct NoGate {
+  INLINE NoGate from(long, long) const { return {}; }
+  INLINE NoGate transposed() const { return {}; }
+};
+
+// A matrix that stores 0 where its gate is 0 or less, or without one for a negative number.
+template <class C, class Gate> struct Rectified {
+  static constexpr long row = C::row, column = C::column;
+  C c;
+  Gate gate;
+  INLINE Rectified from(long i, long j) const { return {c.from(i, j), gate.from(i, j)}; }
+  INLINE C plain() const { return c; }
+  INLINE auto transposed() const {
+    using Flipped = Rectified<decltype(c.transposed()), decltype(gate.transposed())>;
+    return Flipped{c.transposed(), gate.transposed()};
+  }
+  template <int COUNT> INLINE void store(long i, long j, Vector lanes) const {
+    if constexpr (__is_same(Gate, NoGate)) lanes = relu(lanes);
+    else lanes = gate.template load<COUNT>(i, j) <= 0 ? Vector{} : lanes;
+    c.template store<COUNT>(i, j, lanes);
+  }
+};
+
+template <class C, class Gate> INLINE auto rectified(C c, Gate gate) {
+  return Rectified<C, Gate>{c, gate};
+}
 
 // Copies b[K, N] into consecutive rows, each padded to whole vectors.
 template <int N, int K, class B> INLINE auto pack(float* copy, B b) {
