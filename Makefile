@@ -41,8 +41,9 @@ format: .venv/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: .venv/.dev .venv-peers/.installed
+bench: .venv/.dev .venv-peers/.installed .venv-rejax/.installed .venv-rltools/.installed
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/rivals.py
 	$(BIN)/python benchmarks/recurrent.py
 	$(BIN)/python benchmarks/command.py
 	$(BIN)/python benchmarks/shares.py
@@ -68,7 +69,9 @@ system-packages:
 
 .venv-peers/.installed: benchmarks/peers.txt
 .venv-d3rlpy/.installed: benchmarks/offline_peer.txt
-.venv-peers/.installed .venv-d3rlpy/.installed:
+.venv-rejax/.installed: benchmarks/peer_rejax.txt
+.venv-rltools/.installed: benchmarks/peer_rltools.txt
+.venv-peers/.installed .venv-d3rlpy/.installed .venv-rejax/.installed .venv-rltools/.installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@

@@ -15,7 +15,7 @@ import psutil
 
 ROOT = Path(__file__).parents[1]
 PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
-ONE_CORE = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+CORES = sorted(os.sched_getaffinity(0))
 
 
 @dataclass
@@ -27,13 +27,17 @@ class Measured:
     children_cpu: dict[float, float]  # seconds that its children have used, by the wall clock
 
 
-def measure(command: list[str], folder: Path, *, pin: bool = True, **variables: str) -> Measured:
+def measure(
+    command: list[str], folder: Path, *, pin: bool = True, cores: int = 1, **variables: str
+) -> Measured:
+    """Run a command to its end, on that many cores if `pin`, and otherwise on all."""
+    taskset = ["taskset", "-c", ",".join(map(str, CORES[-cores:]))]
     environment = {**os.environ, "MLFLOW_DISABLE_TELEMETRY": "true", **variables}
     environment.pop("MLFLOW_TRACKING_URI", None)
     with tempfile.TemporaryFile("w+") as log:
         began, peak, children_cpu = time.time(), 0, {}
         process = psutil.Popen(
-            [*ONE_CORE * pin, *command], cwd=folder, env=environment, stdout=log, stderr=log
+            [*taskset * pin, *command], cwd=folder, env=environment, stdout=log, stderr=log
         )
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):

@@ -2,11 +2,11 @@
 
 import importlib
 import sys
-import time
 from collections.abc import Callable
 
 import gymnasium as gym
 import torch
+from stopwatch import print_speed
 from workloads import (
     BUFFER,
     PASSES,
@@ -18,7 +18,6 @@ from workloads import (
     Workload,
 )
 
-TIMED_SECONDS = 4
 Train = Callable[[int], object]  # takes that many more env steps
 
 
@@ -128,11 +127,7 @@ def main(peer: str, name: str) -> None:
         chunk = ROLLOUT if work.algorithm == "ppo" else 100
         train(chunk if work.algorithm == "ppo" else WARMUP_STEPS + chunk)  # SBX compiles here
     train(chunk)
-    steps, began = 0, time.perf_counter()
-    while time.perf_counter() - began < TIMED_SECONDS:
-        train(chunk)
-        steps += chunk
-    print(steps / (time.perf_counter() - began))
+    print_speed(lambda: train(chunk), chunk)
 
 
 if __name__ == "__main__":

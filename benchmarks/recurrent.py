@@ -4,6 +4,7 @@ import argparse
 import statistics
 
 from measure import PEERS_PYTHON, ROOT, measure, scratch, steady_speed, train
+from stopwatch import read_speed
 from workloads import RECURRENT
 
 
@@ -11,7 +12,7 @@ def one_round(name: str) -> tuple[float, float]:
     with scratch() as folder:
         _, points = train(RECURRENT[name].overrides(), folder)
         peer = [str(PEERS_PYTHON), str(ROOT / "benchmarks/peers.py"), "sb3_contrib", name]
-        return steady_speed(points), float(measure(peer, folder).output.split()[-1])
+        return steady_speed(points), read_speed(measure(peer, folder).output)
 
 
 def main() -> None:

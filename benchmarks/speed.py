@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 
 from measure import PEERS_PYTHON, ROOT, measure, scratch, steady_speed, train
+from stopwatch import read_speed
 from workloads import ROLLOUT, WARMUP_STEPS, WORKLOADS
 
 PEERS = ("stable_baselines3", "tianshou", "sbx")
@@ -18,7 +19,7 @@ def speed_of(contender: str, name: str) -> tuple[float, float]:
         if contender in PEERS:
             script = str(ROOT / "benchmarks/peers.py")
             done = measure([str(PEERS_PYTHON), script, contender, name], folder)
-            return float(done.output.split()[-1]), done.peak_mb
+            return read_speed(done.output), done.peak_mb
         steps = work.steps
         if contender == "eager":
             unit = ROLLOUT if work.algorithm == "ppo" else WARMUP_STEPS
