@@ -9,7 +9,7 @@ import json
 import statistics
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -46,7 +46,7 @@ class Cell:
 
     @property
     def first_seed(self) -> int:
-        return 5 if self.name in TUNED_ON_FIRST_SEEDS else 0
+        return 5 if f"{self.policy}/{self.env}" in TUNED_ON_FIRST_SEEDS else 0
 
     @property
     def name(self) -> str:
@@ -58,6 +58,11 @@ class Cell:
         words += ["engine.mode=compiled", *self.settings]
         words += [f"trainer.stop_return={STOP[self.env]}"] if self.env in STOP else []
         return words + ([] if self.tuned else ["~preset", f"trainer.total_steps={self.most_steps}"])
+
+
+def on_tensors(cell: Cell) -> Cell:
+    """The same cell, trained on the env's form in torch. Its score is still on Gymnasium's own."""
+    return replace(cell, variant="tensor", settings=("collector=tensor",))
 
 
 def row(env: str, policies: str, goal: float, most_steps: int) -> list[Cell]:
@@ -74,12 +79,16 @@ def with_and_without_memory(
     ]
 
 
-CELLS = [
+CLASSIC = [
     *row("CartPole-v1", "dqn c51 qrdqn iqn fqf rainbow sac ppo npg trpo", 475, 100_000),
     *row("CartPole-v1", "reinforce a2c", 475, 300_000),
     *row("Pendulum-v1", "ddpg td3 sac tqc redq", -170, 20_000),
     *row("Pendulum-v1", "ppo npg trpo", -200, 250_000),
     *row("Acrobot-v1", "dqn ppo", -90, 200_000),
+]
+CELLS = [
+    *CLASSIC,
+    *map(on_tensors, CLASSIC),
     *row("LunarLander-v3", "ppo", 200, 1_000_000),
     *row("runner/Chain-v0", "psrl", 3400, 5000),
     *with_and_without_memory("runner/CartPoleNoVelocity-v1", "ppo", 475, 200_000),

@@ -23,7 +23,11 @@ from runner.envs.wrappers.sequences import PadSequences, has_sequence
 
 ENVPOOL = "envpool:"
 # The start of an id, the module that registers it, and the extra that brings the module.
-_PLUGINS = (("ALE/", "ale_py", "atari"), ("Vizdoom", "vizdoom.gymnasium_wrapper", "vizdoom"))
+_PLUGINS = (
+    ("ALE/", "ale_py", "atari"),
+    ("MinAtar/", "minatar", "minatar"),
+    ("Vizdoom", "vizdoom.gymnasium_wrapper", "vizdoom"),
+)
 _EXTRA_WITH = {"Box2D": "box2d", "pygame": "box2d", "mujoco": "mujoco", "cv2": "atari"}
 
 

@@ -1,10 +1,10 @@
-# The sizes of Young and Tian, 2019, with Adam in place of RMSprop.
+# The sizes of Young and Tian, 2019, with Adam in place of RMSprop and a quarter of the updates.
 policy:
   encoder: minatar
   hidden_sizes: [128]
   lr: 2.5e-4
   epsilon: lin_1_to_0.1_over_100_000
-  target_update: 1000
+  target_update: 250
 
 buffer:
   size: 100_000
@@ -14,5 +14,5 @@ trainer:
   step_per_epoch: 100_000
   test_max_steps: 5000 # the games have no time limit
   warmup_steps: 5000
-  update_per_step: 1
+  update_per_step: 0.25
   batch_size: 32
