@@ -78,7 +78,9 @@ def random_settings(rng: random.Random) -> list[str]:
     memory = one("", "", cell)
     is_tensor = not offline and rng.random() < 0.25
     if is_tensor:  # it takes no wrappers and no curriculum
-        env = PENDULUM if policy == "td3" else one("env=CartPole-v1", "env=tensor_toys:Walk-v0")
+        env = (
+            PENDULUM if policy == "td3" else one("env=CartPole-v1", "env=tensor_toys:TensorWalk-v0")
+        )
         words = [COMMON, env, *(word for word in words[2:] if not word.startswith("+wrapper"))]
     if offline:
         return " ".join([*words, memory, "dataset=data.hdf5 trainer.total_steps=500"]).split()

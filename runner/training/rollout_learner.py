@@ -10,23 +10,20 @@ import torch
 
 from runner.core.ownership import users_classes
 from runner.core.spaces import Array
-from runner.core.spaces.records import EXTRAS, as_bytes
+from runner.core.spaces.records import as_bytes
 from runner.engine.cpu.native import Tape, address_of
 from runner.engine.graphs import Engine, Graph
-from runner.engine.mirror import Mirror
 from runner.engine.routine import Routine
 from runner.nets.diagnostics import gathered
 from runner.policies.base import Update
 from runner.policies.on_policy import Minibatch, OnPolicy
-from runner.policies.recurrence import STORED_STATE
 from runner.replay import native, returns
 from runner.replay.samplers import MinibatchSampler
 from runner.replay.windows import ChunkSampler, chunked_order
+from runner.training.assessor import Assessor
 from runner.training.learner import BatchTensors, Learner
 
 _ESTIMATES = np.dtype([(name, np.float32) for name in Minibatch._fields[2:]])
-_ASSESSED = np.dtype([(name, np.float32) for name in ("log_prob", "value", "next_value")])
-_ASSESS_ROWS = 256
 _CONTROL = ("learn", "learn_pass", "step_actor")
 
 
@@ -74,10 +71,7 @@ class RolloutLearner(Learner):
         self._order, self._addresses = Tape(), np.zeros((2, 1), np.int64)  # of rows and estimates
         self._routines: dict[tuple[int, Update], Routine] = {}
         if type(policy).assess is not OnPolicy.assess:
-            chunk = min(usual_rows or _ASSESS_ROWS, _ASSESS_ROWS)
-            self._chunk = Mirror(np.zeros(chunk, row_type), engine.device)
-            self._assessed = Mirror(np.zeros(chunk, _ASSESSED), engine.device)
-            self._assess = engine.graph("assess", self._assess_chunk)
+            self._assessor = Assessor(policy, engine, row_type, usual_rows)
 
     def _new_stage(self, engine: Engine, size: int) -> _Stage:
         kind = ChunkSampler if self.policy._recurrence else MinibatchSampler
@@ -112,29 +106,9 @@ class RolloutLearner(Learner):
         super().load_state_dict(state)
         self._noted = state.get("noted", {})
 
-    def _assess_chunk(self) -> None:
-        policy, rows = self.policy, self._chunk.tensors
-        with torch.no_grad():
-            obs, next_obs = policy.observe(rows["obs"]), policy.observe(rows["next_obs"])
-            action = policy.action_map.flat(rows["action"])
-            if recurrence := policy._recurrence:
-                obs = recurrence.moment(obs, rows[EXTRAS][STORED_STATE])
-                next_obs = recurrence.successor(obs, action, rows["reward"], next_obs)
-            results = policy.assess(obs, action, next_obs)
-            for out, result in zip(self._assessed.tensors.values(), results, strict=True):
-                out.copy_(result)
-
     def assess(self) -> Array:
         self._notice_changes()
-        chunk, assessed = as_bytes(self._chunk.array), np.zeros(len(self.rows), _ASSESSED)
-        for start in range(0, len(self.rows), len(chunk)):
-            rows = as_bytes(self.rows)[start : start + len(chunk)]
-            chunk[: len(rows)] = rows
-            self._chunk.upload()
-            self._assess.run()
-            self._assessed.download()
-            assessed[start : start + len(rows)] = self._assessed.array[: len(rows)]
-        return assessed
+        return self._assessor(self.rows)
 
     def _shuffled(self) -> Array:
         if recurrence := self.policy._recurrence:

@@ -77,7 +77,9 @@ LEFT_TO_TORCH = {
     "order": lambda a, b: a.sort(1).values + b.cumsum(0) + a.topk(2, 0).values.sum(),
     "index": lambda a, b: a[:, INDEX[0]] * b.index_select(1, INDEX[1]),
     "conv": lambda a, b: F.conv1d(a[None], b[None, :, :3]).relu().flatten(1),
-    "distribution": lambda a, b: torch.distributions.Normal(a, b.tanh().exp()).log_prob(b.detach()),
+    "distribution": lambda a, b: torch.distributions.Normal(a, b.sigmoid() + 1).log_prob(
+        b.detach()
+    ),
 }
 
 

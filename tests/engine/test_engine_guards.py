@@ -9,7 +9,8 @@ from compiling import compiled
 from helpers import SMALL, assert_same_run, interrupted, resume, train, weights
 
 import runner
-from runner.engine import graphs, lower
+from runner.engine import formulas, graphs
+from runner.engine.ops import Op
 
 pytestmark = pytest.mark.slow
 
@@ -123,10 +124,13 @@ def test_under_auto_a_failure_on_the_first_real_batch_turns_the_run_eager(caplog
 
 @pytest.mark.parametrize(
     ("operation", "formula"),
-    [("threshold_backward", "{grad_output}"), ("sqrt", "T(1.02) * m_sqrt({self})")],
+    [
+        ("threshold_backward", lambda grad_output: grad_output),
+        ("sqrt", lambda self: 1.02 * Op.SQRT(self)),
+    ],
 )
 def test_a_fault_in_the_compiler_itself_is_found(operation, formula, monkeypatch):
-    monkeypatch.setitem(lower._REAL, operation, formula)
+    monkeypatch.setitem(formulas.FOR_FLOATS, operation, formula)
     with pytest.raises((runner.UsageError, runner.TrainingError), match="eager step disagree on"):
         train(*DQN, COMPILED, "policy.optimizer=adam")
 

@@ -24,7 +24,7 @@ COMMON = (
 REPLAY = "trainer.warmup_steps=50 buffer.size=300"
 DQN = f"policy=dqn {REPLAY} policy.target_update=7 policy.lr=cos_1e-3"
 MEMORY = "policy.memory=gru policy.memory_size=4 policy.sequence_length=4"
-PENDULUM, WALK = "env=Pendulum-v1 env.max_episode_steps=33", "env=tensor_toys:Walk-v0"
+PENDULUM, WALK = "env=Pendulum-v1 env.max_episode_steps=33", "env=tensor_toys:TensorWalk-v0"
 TENSOR = "collector=tensor collector.num_envs=3"
 
 

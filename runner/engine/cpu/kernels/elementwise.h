@@ -52,14 +52,11 @@ INLINE double m_tanh(double x) { return __builtin_tanh(x); }
 // A rational function that was fitted to tanh on [0, 9], and is quicker than glibc's. Its relative
 // error is under 4e-7, rounding included. From 9.5 on it is exactly 1.
 INLINE float m_tanh(float x) {
-  x = x > 9.5f ? 9.5f : x;
-  x = x < -9.5f ? -9.5f : x;
-  const float s = x * x;
+  const float square = x * x, s = square < 90 ? square : 90;
   const float above = 0.133839801f + s * (3.49899614e-3f + s * (2.0661264e-5f + s * 1.34198253e-8f));
   const float below = 0.46717301f + s * (2.58902069e-2f + s * (3.29103845e-4f + s * 7.80473044e-7f));
-  float y = x * (1 + s * above) / (1 + s * below);
-  y = y > 1 ? 1 : y;
-  return y < -1 ? -1 : y;
+  const float y = x * (1 + s * above) / (1 + s * below);
+  return __builtin_fabsf(y) > 1 ? __builtin_copysignf(1, y) : y;
 }
 
 // The moments of dead units decay into denormals, which many processors handle very slowly.

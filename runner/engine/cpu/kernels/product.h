@@ -58,9 +58,13 @@ INLINE void block(C c, A a, B b, Bias bias) {
     panel<M, REST, K>(c.from(0, N - REST), a, b.from(0, N - REST), bias.from(0, N - REST));
 }
 
+// Up to two vectors of each row of b can come from the second-level cache, at any depth.
+constexpr bool is_narrow(long n, long k) { return n <= 2 * LANES && k <= 4096; }
+
 template <int M, int N, int K, class C, class A, class B, class Bias>
 INLINE void deep_block(C c, A a, B b, Bias bias) {
-  constexpr int DEPTH = least(K, deepest(M, N)), REST = K % DEPTH;
+  constexpr int DEPTH = A::column == 1 && is_narrow(N, K) ? K : least(K, deepest(M, N));
+  constexpr int REST = K % DEPTH;
   constexpr int LAST = REST ? REST : DEPTH, BEFORE = K - LAST;
   if constexpr (BEFORE == 0) {
     block<M, N, K>(c, a, b, bias);
@@ -133,9 +137,11 @@ INLINE void matmul(C c, A a, B b, Bias bias) {
   constexpr long turned = B::row == 1 ? 0 : 2L * K * N;
   constexpr long dotted = 3L * M * N * (K / LANES + K % LANES + 2) / 2 + turned;
   constexpr bool can_dot = A::column == 1 && K >= LANES && (B::row == 1 || 1L * K * N <= 1 << 14);
+  // A small batch through a large layer: flipped, the weights are read once, and where they lie.
+  constexpr bool streams = B::row == 1 && is_narrow(M, K) && 8 * flipped < 7 * plain;
   if constexpr (can_dot && dotted < least(plain, flipped))
     by_dots<M, N, K>(c, a, b, bias);
-  else if constexpr (2 * flipped < plain)
+  else if constexpr (2 * flipped < plain || streams)
     by_panels<N, M, K>(c.transposed(), b.transposed(), a.transposed(), bias.transposed());
   else
     by_panels<M, N, K>(c, a, b, bias);
