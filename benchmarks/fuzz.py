@@ -17,7 +17,6 @@ import tempfile
 import warnings
 from collections import Counter
 
-import numpy as np
 import torch
 from fuzz_envs import RandomEnv
 from fuzz_networks import random_network, wide_network
@@ -105,7 +104,7 @@ def step_env(engine, seed):
         pool.step_all()
         expected = results()
         pool.load_state_dict(before)
-        routine.run(np.zeros(2, int))
+        routine.repeat(2)
         yield differing(results(), expected)
 
 

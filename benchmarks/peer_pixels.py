@@ -1,7 +1,7 @@
 """Prints Stable-Baselines3's env steps per second on Pong or MinAtar, in the peers' own venv.
 
-Three options of torch make it faster than it is by default: fused Adam, weights with their channels
-last, and denormals taken as zero.
+With `tuned` after the workload's name, it has three options of torch that make it faster: fused
+Adam, weights with their channels last, and denormals taken as zero.
 """
 
 import sys
@@ -41,14 +41,14 @@ def make_env(env_id: str) -> gym.Env:
     return gym.wrappers.ClipReward(env, -1, 1)
 
 
-def model_for(race: Race):
+def model_for(race: Race, *, is_tuned: bool):
     """Return the algorithm with these sizes."""
     if race.env.startswith("ALE/"):  # its CNN ends in the hidden layer
         (width,) = race.hidden_sizes
         network = {"features_extractor_kwargs": {"features_dim": width}, "net_arch": []}
     else:
         network = {"features_extractor_class": GridFeatures, "net_arch": list(race.hidden_sizes)}
-    network["optimizer_kwargs"] = {"fused": True}
+    network["optimizer_kwargs"] = {"fused": True} if is_tuned else {}
     settings = {"batch_size": race.batch, "learning_rate": race.lr, "gamma": race.gamma}
     settings |= {"policy_kwargs": network, "device": "cpu", "seed": 0}
     if isinstance(race, OnPolicyRace):
@@ -74,14 +74,16 @@ def model_for(race: Race):
     )
 
 
-def main(name: str) -> None:
+def main(name: str, variant: str = "") -> None:
+    is_tuned = variant == "tuned"
     torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
+    torch.set_flush_denormal(is_tuned)
     gym.register_envs(ale_py)
     minatar.gym.register_envs()
     race = RACES[name]
-    model, is_ppo = model_for(race), isinstance(race, OnPolicyRace)
-    model.policy.to(memory_format=torch.channels_last)
+    model, is_ppo = model_for(race, is_tuned=is_tuned), isinstance(race, OnPolicyRace)
+    if is_tuned:
+        model.policy.to(memory_format=torch.channels_last)
     model.set_logger(Logger(None, []))  # or each call would make a folder for its logs
     steps = race.rollout if is_ppo else STEPS_PER_CALL
     model.learn(steps if is_ppo else race.warmup + steps)

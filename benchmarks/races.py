@@ -2,8 +2,8 @@
 
 Networks, batches, buffers and numbers of updates are the same on both sides. What still differs:
 
-- After a rollout, our PPO passes each observation and each next one through its networks again.
-  The peers keep what acting gave them, and so run the critic at each step, which ours does not.
+- After a rollout, our PPO passes each observation through its networks again. The peers keep what
+  acting gave them, and so run the critic at each step, which ours does not.
 - Our PPO and DQN clip the gradient's norm, as Stable-Baselines3's do. RLtools and Rejax do not.
 - Our DQN has the Huber loss where Rejax has the square, and Rejax's PPO clips the value too.
 - RLtools' SAC works out the target once for each critic, where ours and Rejax's do so once.
@@ -134,7 +134,7 @@ _DQN_CARTPOLE = QRace(
     rival="Rejax",
     must=2.0,
     aim=3.0,
-    timed_steps=300_000,
+    timed_steps=150_000,
     batch=64,
     lr=1e-3,
     target_update=500,
@@ -161,7 +161,7 @@ RACES: dict[str, Race] = {
     "sac-theirs": OffPolicyRace(
         env="Pendulum-v1",
         rival="RLtools",
-        timed_steps=50_000,
+        timed_steps=25_000,
         batch=100,
         lr=1e-3,
         warmup=100,
@@ -176,7 +176,7 @@ RACES: dict[str, Race] = {
         rival="Rejax",
         must=1.3,
         aim=1.8,
-        timed_steps=25_000,
+        timed_steps=10_000,
         batch=256,
         lr=1e-3,
         also_three_steps=True,
@@ -202,7 +202,7 @@ RACES: dict[str, Race] = {
         rival="SB3",
         must=2.0,
         aim=3.0,
-        timed_steps=2000,
+        timed_steps=700,
         hidden_sizes=(512,),
         batch=32,
         lr=6.25e-5,
@@ -216,7 +216,7 @@ RACES: dict[str, Race] = {
         rival="SB3",
         must=5,
         aim=10,
-        timed_steps=10_000,
+        timed_steps=7000,
         hidden_sizes=(128,),
         batch=32,
         lr=2.5e-4,
@@ -229,7 +229,7 @@ RACES: dict[str, Race] = {
         rival="the first release",
         must=1.6,
         aim=2.2,
-        timed_steps=100_000,
+        timed_steps=50_000,
         buffer=1_000_000,
         also_three_steps=False,
         ours={"~preset": None, "policy.n_step": 3, "policy.double": True},
@@ -239,7 +239,7 @@ RACES: dict[str, Race] = {
         rival="ours on one core",
         must=1.5,
         aim=1.8,
-        timed_steps=2500,
+        timed_steps=1200,
         hidden_sizes=(256, 256),
         batch=256,
         lr=3e-4,

@@ -7,6 +7,7 @@ sizes, and lists where the work still differs.
 
 import argparse
 import functools
+import itertools
 import statistics
 import subprocess
 import sys
@@ -59,12 +60,12 @@ def time_ours(race: Race, scale: float, changes: Settings, source: Path = ROOT) 
     return Timing((last["step"] - first["step"]) / (last["time"] - first["time"]), done.peak_mb)
 
 
-def time_peer(name: str) -> Timing:
+def time_peer(name: str, *variant: str) -> Timing:
     venv, script = PEERS[RACES[name].rival]
     if not (python := ROOT / venv / "bin/python").exists():
         raise UnavailableError(f"it needs `make {venv}/.installed`")
     with scratch() as folder:
-        command = [str(python), str(ROOT / "benchmarks" / script), name]
+        command = [str(python), str(ROOT / "benchmarks" / script), name, *variant]
         done = measure(command, folder, OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
     return Timing(read_speed(done.output), done.peak_mb)
 
@@ -98,16 +99,19 @@ def rows_of(name: str, rounds: int, scale: float, changes: Settings) -> list[lis
     if isinstance(race, OffPolicyRace) and race.also_three_steps:
         variants[f"`{name}`, ours with 3-step returns"] = changes | {"policy.n_step": 3}
     contenders = [functools.partial(time_ours, race, scale, each) for each in variants.values()]
-    contenders.append(rival_of(name, scale, changes))
-    turns = [[contender() for contender in contenders] for _ in range(rounds)]
-    *ours, rival = map(median, zip(*turns, strict=True))
+    rivals = {race.rival: rival_of(name, scale, changes)}
+    if race.rival == "SB3":
+        rivals["SB3, tuned"] = functools.partial(time_peer, name, "tuned")
+    turns = [[contender() for contender in (*contenders, *rivals.values())] for _ in range(rounds)]
+    timings = dict(zip((*variants, *rivals), map(median, zip(*turns, strict=True)), strict=True))
     rows = []
-    for label, timing in zip(variants, ours, strict=True):
-        ratio, is_judged = timing.speed / rival.speed, race.must is not None and not rows
-        cells = [label, f"{timing.speed:,.0f}", race.rival, f"{rival.speed:,.0f}"]
+    for label, rival in itertools.product(variants, rivals):
+        ours, theirs = timings[label], timings[rival]
+        ratio, is_judged = ours.speed / theirs.speed, race.must is not None and not rows
+        cells = [label, f"{ours.speed:,.0f}", rival, f"{theirs.speed:,.0f}"]
         cells.append(f"{ratio:.2f}" + ", **missed**" * (is_judged and ratio < race.must))
         cells += [f"{race.must:.1f}", f"{race.aim:.1f}"] if is_judged else ["", ""]
-        rows.append([*cells, f"{timing.peak_mb:,.0f}"])
+        rows.append([*cells, f"{ours.peak_mb:,.0f}"])
     return rows
 
 

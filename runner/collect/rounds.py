@@ -89,7 +89,7 @@ class NativeRounds(ABC):
         for start in range(0, rounds, self.most):
             some = min(self.most, rounds - start)
             with self.recording(some, count) as rows:
-                self._routine.run(np.tile(np.arange(len(self.steps)), some))
+                self._routine.repeat(some)
             store.add(self._collector._all * some, rows.reshape(-1))
 
     @contextmanager

@@ -80,7 +80,7 @@ class Engine:
     @property
     def is_native(self) -> bool:
         """Whether the graphs run as C++, and so hand-written C++ may be called beside them."""
-        return bool(self.compiled) and self.device.type == "cpu"
+        return bool(self.compiled) and self.compiled[0].source is not None
 
     def build_too(self, source: str, check: Callable[[], str | None] | None = None) -> None:
         """Have hand-written C++ built along with the graphs, so that a failure shows in time.

@@ -32,6 +32,7 @@ class Routine:
             for each in steps
         ]
         self._player = Player(calls, {id_ for g in self._graphs.values() for id_ in _busy(g)})
+        self._repeated: tuple[Array, Array] = np.array([-1]), np.zeros(0, int)
         self.done = 0  # steps of the last order, which is less than all if one has raised
 
     def _watched(self, step: Callable[[], None]) -> Callable[[], None]:
@@ -43,9 +44,19 @@ class Routine:
 
         return step if isinstance(step, NativeCall) else watched
 
+    def repeat(self, times: int) -> None:
+        """Run all the steps in turn, so many times."""
+        if times != self._repeated[0][0]:
+            count = len(self._steps)
+            self._repeated = np.full(count, times), np.tile(np.arange(count), times)
+        self._run(*self._repeated)
+
     def run(self, order: Array) -> None:
         """Run the steps that `order` names, by their numbers."""
-        counts, self.done = np.bincount(order, minlength=len(self._steps)), 0
+        self._run(np.bincount(order, minlength=len(self._steps)), order)
+
+    def _run(self, counts: Array, order: Array) -> None:
+        self.done = 0
         self._in_use = [each for number, each in self._graphs.items() if counts[number]]
         if self._engine.may_replay(self._in_use):
             try:

@@ -4,6 +4,7 @@ This is the only module that uses torch's private API.
 """
 
 import contextlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from runner.engine.views import View
 _READS_DATA = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
 _ALLOCATES = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _DRAWS = {"normal_", "uniform_"}
+_LARGE_BYTES = 1 << 16  # from here on, a trace lets a temporary be freed, as eager code does
 _MASKS = (torch.bool, torch.uint8)
 
 
@@ -59,8 +61,9 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.program = Program()
-        # Holding each storage keeps its address from being used again.
-        self._storages: dict[tuple[int, int], tuple[int, torch.UntypedStorage]] = {}
+        # By address and size. A storage that has been freed may see those go to another.
+        self._storages: dict[tuple[int, int], tuple[int, weakref.ref[torch.UntypedStorage]]] = {}
+        self._held: list[torch.UntypedStorage] = []
         self._backups: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
         self._generator_states: list[torch.Tensor] = []
         self._from_numpy: set[int] = set()  # the copies of memory that NumPy owns
@@ -157,8 +160,10 @@ class _Recorder(TorchDispatchMode):
             raise UntraceableError("it uses a sparse, nested, quantised or complex tensor")
         storage = tensor.untyped_storage()
         key = (storage.data_ptr(), storage.nbytes())
-        if key not in self._storages:
-            self._storages[key] = (len(self.program.nbytes), storage)
+        if key not in self._storages or self._storages[key][1]() is None:
+            self._storages[key] = (len(self.program.nbytes), weakref.ref(storage))
+            if storage.nbytes() < _LARGE_BYTES:  # empty ones, for instance, all share an address
+                self._held.append(storage)
             self.program.nbytes.append(storage.nbytes())
             if outside:
                 self.program.outside[self._storages[key][0]] = storage

@@ -126,11 +126,11 @@ class RolloutLearner(Learner):
         if stage and count > 1 and self._fills_natively(stage.sampler):
             self._order.load(order)
             self._addresses[:, 0] = address_of(self.rows), address_of(self.estimates)
-            self._routine(size, update).run(np.tile(np.arange(4), count))
+            self._routine(size, update).repeat(count)
             self._stage, order = stage, order[count * size :]
             self.gradient_steps += count
             self._tallies[update].count += count
-        for _ in self._ready_in_turn(order):
+        for _ in self._ready_in_turn(order) if len(order) else ():
             self.run(update)
 
     def _fills_natively(self, sampler: MinibatchSampler) -> bool:

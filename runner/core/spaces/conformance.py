@@ -159,8 +159,9 @@ class BoundsWatch:
         """Check observations, [turns, envs]. `steppers` names each turn's envs, if not all."""
         for path, low, high in self._boxes if self.is_on else ():
             values = pick(seen, path)
-            beyond = ((values < low) | (values > high)).reshape(*seen.shape[:2], -1).any(-1)
-            for turn, env_id in np.argwhere(beyond).tolist():
+            if not (beyond := (values < low) | (values > high)).any():
+                continue
+            for turn, env_id in np.argwhere(beyond.reshape(*seen.shape[:2], -1).any(-1)).tolist():
                 # The others' rows are not theirs yet.
                 if steppers is None or env_id in steppers[turn]:
                     log.warning(

@@ -94,10 +94,14 @@ def reduce(node: Reduce) -> Kernel:
         body = f"auto best = {first}; long place = 0, n = 0;\n{inner}\n{target} = place;"
         return Kernel(views, loops(out.shape, body))
     is_sum, combine = node.kind is Reduction.SUM, _COMBINE[node.kind]
-    is_long = is_sum and reduced.size > _LONGEST_FLOAT_SUM and node.out.dtype.is_floating_point
-    start, total = "0" if is_sum else first, "double" if is_long else "T"
     width = kept.shape[-1] if kept.shape and kept.strides[-1] == 1 else 1
-    if SHORTEST_VECTOR_LOOP <= width <= _UNIT:
+    by_rows = SHORTEST_VECTOR_LOOP <= width <= _UNIT
+    # Several vectors of sums hide the latency of each addition, and keep each total small.
+    in_lanes = not by_rows and reduced.shape[-1:] >= (1024,)
+    is_long = reduced.size > _LONGEST_FLOAT_SUM * (4 if in_lanes else 1)
+    is_wide = is_sum and is_long and node.out.dtype.is_floating_point
+    start, total = "0" if is_sum else first, "double" if is_wide else "T"
+    if by_rows:
         # Down the columns of a matrix: whole rows are combined, one after another.
         last, outer = f"i{len(out.shape) - 1}", out.shape[:-1]
         row = f"#pragma omp simd\nfor (long {last} = 0; {last} < {width}; {last}++)"
@@ -105,8 +109,7 @@ def reduce(node: Reduce) -> Kernel:
         body = f"{total} totals[{width}];\n{row} totals[{last}] = {start};\n"
         body += f"{loops(reduced.shape, step, 'r')}\n{row} {target} = totals[{last}];"
     else:
-        # Several vectors of sums hide the latency of each addition.
-        lanes = " simdlen(64)" * (reduced.shape[-1:] >= (1024,))
+        lanes = " simdlen(64)" * in_lanes
         step = f"total = {combine.format('total', f'T({item})')};"
         inner = loops(reduced.shape, step, "r", f"reduction(+:total){lanes}" if is_sum else None)
         body, outer = f"{total} total = {start};\n{inner}\n{target} = total;", out.shape
