@@ -1,7 +1,11 @@
-"""Where a compiled run's training time goes: env, acting, update and the rest."""
+"""Where a compiled run's training time goes: env, acting, update and the rest.
+
+A native loop cannot be timed from within, so each graph is timed apart afterwards.
+"""
 
 import functools
 import time
+import timeit
 from collections import Counter
 from contextlib import ExitStack
 
@@ -9,45 +13,54 @@ from workloads import WORKLOADS
 
 from runner.config.compose import compose
 from runner.config.schema import check_outline
+from runner.engine.cpu.graph import Draw
 from runner.launch.build import build
 from runner.training.speed import start_engine
 
 
-def timed(spent: Counter, part: str, function):
+def timed(spent: Counter, function):
     @functools.wraps(function)
     def wrapper(*args, **kwargs):
         began = time.perf_counter()
         result = function(*args, **kwargs)
-        spent[part] += time.perf_counter() - began
+        spent["env"] += time.perf_counter() - began
         return result
 
     return wrapper
 
 
+def seconds_of(engine, name: str) -> float:
+    """Of one run of a graph, without the noise, which the loop draws ahead."""
+    compiled = next(each for each in engine.compiled if each.graph.name == name)
+    calls = [call for call in compiled.calls if not isinstance(call, Draw)]
+    count, seconds = timeit.Timer(lambda: [call() for call in calls]).autorange()
+    return seconds / count
+
+
 def main() -> None:
-    print("| Workload | µs per env step | Env | Acting | Update | Rest |\n" + "|---" * 6 + "|")
+    print("| Workload | µs a step | Env | Acting | Update | Rest |\n" + "|---" * 6 + "|")
     for name, work in WORKLOADS.items():
-        config, spent = compose(work.overrides(work.steps // 2)).config, Counter()
-        config = check_outline(config)
+        words = [*work.overrides(work.steps // 2), "engine.threads=1"]
+        config, spent = check_outline(compose(words).config), Counter()
         with ExitStack() as cleanup:
             trainer = build(config, cleanup).trainer
             start_engine(trainer, "compiled", lambda: None)
             while trainer.gradient_steps == 0:
                 trainer.advance()
-            for graph in trainer.parts.engine.graphs:
-                graph.run = timed(
-                    spent, "acting" if graph.name == "acting" else "update", graph.run
-                )
             for each in trainer.envs._runners:
-                each.env.step = timed(spent, "env", each.env.step)
-                each.env.reset = timed(spent, "env", each.env.reset)
-            first_step, began = trainer.step, time.perf_counter()
+                each.env.step = timed(spent, each.env.step)
+                each.env.reset = timed(spent, each.env.reset)
+            first_step, first_update = trainer.step, trainer.gradient_steps
+            began = time.perf_counter()
             while trainer.step < trainer.total_steps:
-                trainer.advance()
-            seconds = time.perf_counter() - began
+                trainer.advance_many(256, trainer.total_steps)
+            seconds, steps = time.perf_counter() - began, trainer.step - first_step
+            engine, updates = trainer.parts.engine, trainer.gradient_steps - first_update
+            spent["acting"] = seconds_of(engine, "acting") * steps / work.num_envs
+            spent["update"] = seconds_of(engine, "update") * updates
         parts = [spent["env"], spent["acting"], spent["update"], seconds - spent.total()]
         shares = " | ".join(f"{part / seconds:.0%}" for part in parts)
-        print(f"| {name} | {1e6 * seconds / (trainer.step - first_step):.0f} | {shares} |")
+        print(f"| `{name}` | {1e6 * seconds / steps:,.0f} | {shares} |")
 
 
 if __name__ == "__main__":
