@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 import timeit
+from collections import Counter
 from pathlib import Path
 
 import gymnasium as gym
@@ -52,7 +53,7 @@ class Stops:
 
 def share_of_checks(settings, seconds):
     """What a check costs at every step is timed apart afterwards, since a timer costs as much."""
-    spent, engines, watches, counts = [0.0], [], [], {"_run_watched": 0, "_after_hooks": 0}
+    spent, engines, watches, counts = [0.0], [], [], Counter()
 
     def timed(method):
         def call(engine, *arguments):
@@ -73,6 +74,7 @@ def share_of_checks(settings, seconds):
 
     patches = [(Engine, "verify", timed), (Engine, "_prove_and_run", timed)]
     patches += [(Engine, "_run_watched", counted), (PolicyWatch, "_after_hooks", counted)]
+    patches += [(Engine, "check_globals", counted)]
     originals = [(kind, name, getattr(kind, name)) for kind, name, _ in patches]
     for kind, name, wrap in patches:
         setattr(kind, name, wrap(getattr(kind, name)))
@@ -84,7 +86,8 @@ def share_of_checks(settings, seconds):
         whole = time.perf_counter() - began
     for original in originals:
         setattr(*original)
-    spent[0] += counts["_run_watched"] * seconds_of(engines[0]._globals.is_current)
+    looks = counts["_run_watched"] + counts["check_globals"] * engines[0]._has_globals
+    spent[0] += looks * seconds_of(engines[0]._globals.is_current)
     spent[0] += sum(counts["_after_hooks"] * seconds_of(each._after_hooks) for each in watches)
     return spent[0] / whole
 

@@ -10,9 +10,9 @@ INLINE double product(double a, double b) {
 
 struct Rings {
   char* rows;
-  long* added;
-  long num_envs, capacity, row_bytes;
-  long reward, terminated, truncated, next_obs, obs_bytes;  // where they lie in a row
+  Word* added;
+  Word num_envs, capacity, row_bytes;
+  Word reward, terminated, truncated, next_obs, obs_bytes;  // where they lie in a row
 };
 
 struct Add {
@@ -22,7 +22,7 @@ struct Add {
 
 extern "C" int add_rows(const Add* add) {
   const Rings r = add->rings;
-  for (long env = 0; env < r.num_envs; env++) {
+  for (Word env = 0; env < r.num_envs; env++) {
     char* place = r.rows + (env * r.capacity + r.added[env]++ % r.capacity) * r.row_bytes;
     __builtin_memcpy(place, add->source + env * r.row_bytes, r.row_bytes);
   }
@@ -32,28 +32,29 @@ extern "C" int add_rows(const Add* add) {
 struct Draw {
   Rings rings;
   const double* uniform;
-  long* indices;
-  long count;
-  long* ends;           // room for a number for each env
-  const long* allowed;  // the rows to draw from, if not all
-  long allowed_count;
+  Word* indices;
+  Word count;
+  Word* ends;           // room for a number for each env
+  const Word* allowed;  // the rows to draw from, if not all
+  Word allowed_count;
 };
 
 extern "C" int draw_rows(const Draw* given) {
   const Draw d = *given;
   const Rings r = d.rings;
-  long total = 0;
-  for (long env = 0; env < r.num_envs; env++) d.ends[env] = total += least(r.added[env], r.capacity);
+  Word total = 0;
+  for (Word env = 0; env < r.num_envs; env++)
+    d.ends[env] = total += least(r.added[env], r.capacity);
   const bool has_gaps = r.num_envs > 1 && total < r.num_envs * r.capacity;
   if (d.allowed) total = d.allowed_count;
   if (!total) return 1;
-  for (long n = 0; n < d.count; n++) {
-    long index = d.uniform[n] * total;
+  for (Word n = 0; n < d.count; n++) {
+    Word index = d.uniform[n] * total;
     if (d.allowed) {
       index = d.allowed[index];
     } else if (has_gaps) {
-      long env = 0;  // the first whose rows end after the index
-      for (long span = r.num_envs; span > 1; span -= span / 2)
+      Word env = 0;  // the first whose rows end after the index
+      for (Word span = r.num_envs; span > 1; span -= span / 2)
         env += d.ends[env + span / 2 - 1] <= index ? span / 2 : 0;
       index += env * r.capacity - (env ? d.ends[env - 1] : 0);
     }
@@ -64,11 +65,11 @@ extern "C" int draw_rows(const Draw* given) {
 
 struct Read {
   Rings rings;
-  const long* indices;
-  long count;
+  const Word* indices;
+  Word count;
   char* batch;
   char* discounts;
-  long discount_stride, n_step;
+  Word discount_stride, n_step;
   const double* powers;  // of gamma, from 0 to n_step
   const bool* breaks;    // further rows that do not lead to the next, if any
 };
@@ -76,20 +77,20 @@ struct Read {
 extern "C" int read_rows(const Read* given) {
   const Read d = *given;
   const Rings r = d.rings;
-  for (long n = 0; n < d.count; n++) {
+  for (Word n = 0; n < d.count; n++) {
     if (d.indices[n] < 0 || d.indices[n] >= r.num_envs * r.capacity) return 1;
     const char* row = r.rows + d.indices[n] * r.row_bytes;
-    for (long line = 0; line < least(d.n_step * r.row_bytes, 256); line += 64)
+    for (Word line = 0; line < least(d.n_step * r.row_bytes, 256); line += 64)
       __builtin_prefetch(row + line);
   }
-  for (long n = 0; n < d.count; n++) {
-    long index = d.indices[n], steps = 1;
+  for (Word n = 0; n < d.count; n++) {
+    Word index = d.indices[n], steps = 1;
     const char* last = r.rows + index * r.row_bytes;
     char* out = d.batch + n * r.row_bytes;
     __builtin_memcpy(out, last, r.row_bytes);
     if (d.n_step > 1) {
-      const long env = r.num_envs > 1 ? index / r.capacity : 0, start = env * r.capacity;
-      const long newest = start + (r.added[env] - 1) % r.capacity;
+      const Word env = r.num_envs > 1 ? index / r.capacity : 0, start = env * r.capacity;
+      const Word newest = start + (r.added[env] - 1) % r.capacity;
       double reward = AT(float, last + r.reward);
       for (; steps < d.n_step && index != newest; steps++) {
         if (last[r.terminated] || last[r.truncated] || (d.breaks && d.breaks[index])) break;
@@ -109,13 +110,13 @@ extern "C" int read_rows(const Read* given) {
 struct Take {
   char* to;
   const char* const* from;  // where the address of the rows lies, which may change
-  const long* chosen;
-  long count, row_bytes;
+  const Word* chosen;
+  Word count, row_bytes;
 };
 
 extern "C" int take_rows(const Take* given) {
   const Take t = *given;
-  for (long n = 0; n < t.count; n++)
+  for (Word n = 0; n < t.count; n++)
     __builtin_memcpy(t.to + n * t.row_bytes, *t.from + t.chosen[n] * t.row_bytes, t.row_bytes);
   return 0;
 }
@@ -123,13 +124,13 @@ extern "C" int take_rows(const Take* given) {
 struct Sums {
   double* values;
   const double* decays;
-  long count;
+  Word count;
 };
 
 // From the last to the first, each value gains its decay times the one after it.
 extern "C" int add_up_backwards(const Sums* sums) {
   double total = 0;
-  for (long n = sums->count - 1; n >= 0; n--)
+  for (Word n = sums->count - 1; n >= 0; n--)
     sums->values[n] = total = sums->values[n] + product(sums->decays[n], total);
   return 0;
 }

@@ -62,8 +62,8 @@ class Assessor:
     """Gives the log_prob, value and next_value of each row.
 
     Where a value depends on the observation alone, a row's next value is mostly the next row's
-    value. Compiled, it is taken from there. Eager runs keep the sums, and so the bits, of the
-    first release.
+    value. A run in generated code takes it from there. An eager one works it out, since that may
+    round otherwise, and stored runs must resume exactly.
     """
 
     def __init__(
@@ -73,7 +73,8 @@ class Assessor:
             return _Chunk(policy, np.zeros(min(usual_rows or most, most), row_type), fields, engine)
 
         self._engine, self._values = engine, None
-        if type(policy).assess is PolicyGradient.assess and not policy._recurrence:
+        is_plain = type(policy).assess is PolicyGradient.assess and not policy._recurrence
+        if is_plain and engine.device.type == "cpu":
             # The rows that end episodes take a chunk of their own, so it should be small.
             size = min(max((usual_rows or 0) // 16, 32), _CHUNK_ROWS)
             self._values = chunk(size, _FIELDS[:2], engine)

@@ -74,7 +74,7 @@ class OfflineTrainer(Trainer):
 
     def advance_many(self, most: int, until: int) -> int:
         count = min(most, until - self.step, self.learner.most_in_a_row)
-        if count < FEWEST_IN_A_ROW or not self.learner.learns_natively():
+        if count < FEWEST_IN_A_ROW or not self.parts.engine.is_native:
             return super().advance_many(most, until)
         self.moving_rates.plan(range(self.step, self.step + count), self.total_steps)
         self.learner.learn_between(self.moving_rates.steps, np.ones(count, int))

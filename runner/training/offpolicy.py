@@ -1,5 +1,6 @@
 """Collect into a replay buffer, and update at a fixed ratio."""
 
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -55,6 +56,7 @@ class OffPolicyTrainer(OnlineTrainer):
             random = Random(self.envs.observation_space, self.envs.action_space)
         self._random = PolicyActor(random, self.envs.num_envs, parts.engine, self.exploration)
         self.collector.buffer = self._buffer
+        self._beta_steps: Iterator[int] = iter(())  # at which beta is yet to be set
         self._user_hook, self._feed = self.collector.on_step, None
         if self.policy.normalizer is not None:
             self._feed = ObservationFeed(
@@ -80,24 +82,34 @@ class OffPolicyTrainer(OnlineTrainer):
             WarmUpActor(self._random, warm_up, self.actor) if warm_up > 0 else self.actor
         )
         self.collect()
-        if isinstance(self._buffer, PrioritizedBuffer) and not self._buffer.beta_schedule.constant:
-            self._buffer.beta = self._buffer.beta_schedule(self.step, self.total_steps)
+        if self._moves_beta:
+            self._beta_steps = iter([self.step])
+            self._follow_beta()
         self.learner.learn(self._updates_due(self.env_steps) - self.learner.gradient_steps)
+
+    def _follow_beta(self) -> None:
+        assert isinstance(self._buffer, PrioritizedBuffer)
+        self._buffer.beta = self._buffer.beta_schedule(next(self._beta_steps), self.total_steps)
+
+    @property
+    def _moves_beta(self) -> bool:
+        buffer = self._buffer
+        return isinstance(buffer, PrioritizedBuffer) and not buffer.beta_schedule.constant
 
     def advance_many(self, most: int, until: int) -> int:
         if most == 1 or len(gradient_steps := self._plan(most, until)) == 0:
             return super().advance_many(most, until)
         collects, each = len(gradient_steps), self.step_per_collect
-        self.moving_rates.plan(
-            range(self.step, self.step + collects * each, each), self.total_steps
-        )
-        rates, self.collector.actor = self.moving_rates.steps, self.actor
+        steps = range(self.step, self.step + (collects + 1) * each, each)
+        self.moving_rates.plan(steps[:-1], self.total_steps)
+        self._beta_steps, self.collector.actor = iter(steps[1:]), self.actor
+        before, after = self.moving_rates.steps, [self._follow_beta] * self._moves_beta
         if self._rounds and self._collects_natively():
             rounds = each // self.envs.num_envs
             with self._rounds.recording(collects * rounds, self._count):
-                self.learner.learn_between([*rates, *self._round * rounds], gradient_steps)
+                self.learner.learn_between([*before, *self._round * rounds, *after], gradient_steps)
         else:
-            self.learner.learn_between([*rates, self.collect], gradient_steps)
+            self.learner.learn_between([*before, self.collect, *after], gradient_steps)
         return collects
 
     def _plan(self, most: int, until: int) -> Array:
@@ -108,7 +120,7 @@ class OffPolicyTrainer(OnlineTrainer):
         if not isinstance(self._rounds, TensorRounds):
             room = min(room, _MOST_IN_PYTHON)
         count = min(most, -((step - until) // each), min(room, self.total_steps - step) // each)
-        if not (is_regular and count > 1 and learner.learns_natively()) or self._user_hook:
+        if not (is_regular and count > 1 and self.parts.engine.is_native) or self._user_hook:
             return np.zeros(0, int)
         due = [self._updates_due(step + each * collect) for collect in range(1, count + 1)]
         totals = np.maximum(due, learner.gradient_steps) - learner.gradient_steps

@@ -44,10 +44,7 @@ class ReplayLearner(Learner):
                 "policy.memory learns from windows of consecutive steps, so it cannot be used with "
                 f"{type(policy).__name__}'s own make_sampler."
             )
-        sample, self._is_prioritized = (
-            self.sampler.sample,
-            isinstance(self.sampler.buffer, PrioritizedBuffer),
-        )
+        sample = self.sampler.sample
         self._tensors = BatchTensors(
             self, Batch, sample.rows, sample.factors, self.sampler._context
         )
@@ -60,11 +57,14 @@ class ReplayLearner(Learner):
             )
             for update, period in policy.updates()
         ]
+        is_prioritized = isinstance(self.sampler.buffer, PrioritizedBuffer)
+        self._after_updates = [self._update_priorities] if is_prioritized and self._updates else []
         engine.build_too(native.SOURCE, self._disagreement)
         self._uniform, self._uniforms = np.zeros(batch_size), Tape()
         self._bound_to: tuple[Any, ...] = ()
         self._draw: NativeCall | None = None
         self._read: NativeCall | None = None
+        self._filling: list[RoutineStep] = []  # the steps of a routine that fill a batch
         self._routines: dict[tuple[RoutineStep, ...], Routine] = {}
         self.most_in_a_row = max(1, _MOST_DRAWN_AHEAD // batch_size)  # gradient steps
 
@@ -79,88 +79,80 @@ class ReplayLearner(Learner):
             if self.engine.is_native:
                 self._draw = native.drawer(sampler, self._uniform)
                 self._read = native.reader(sampler, policy.gamma, policy.n_step)
+            self._filling = [self._fill]
+            if self._draw and self._read:
+                self._filling = [self._uniforms.reader(self._uniform), self._draw, self._read]
 
     def _disagreement(self) -> str | None:
         """Fill one batch natively and in Python, from a generator of its own, and compare."""
         self._bind()
         sampler, policy, sample = self.sampler, self.policy, self.sampler.sample
-        if self._read is None or not self.gradient_steps:
+        if self._read is None or not (self.gradient_steps and len(sampler.buffer)):
             return None
+        parts = sample.indices, sample.discount, *columns_of(sample.rows).values()
+        sampler.draw(np.random.default_rng(self.gradient_steps))
+        sampler.read(policy.gamma, policy.n_step)
+        theirs = [part.copy() for part in parts]
         if self._draw:
             np.random.default_rng(self.gradient_steps).random(out=self._uniform)
             self._draw()
         self._read()
-        parts = sample.indices, sample.discount, *columns_of(sample.rows).values()
-        ours = [part.copy() for part in parts]
-        if self._draw:
-            sampler.draw(np.random.default_rng(self.gradient_steps))
-        sampler.read(policy.gamma, policy.n_step)
-        pairs = zip(ours, parts, strict=True)
+        pairs = zip(theirs, parts, strict=True)
         is_same = all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
         return None if is_same else "its batches differ from those that Python reads"
 
-    def learns_natively(self) -> bool:
-        """Return whether a gradient step needs no Python, and so `learn_between` may be used."""
-        self._bind()
-        return bool(self._draw and self._read) and not self._is_prioritized
-
     def learn(self, gradient_steps: int) -> None:
         """Take this many gradient steps, each on a new batch."""
-        if self.learns_natively():
-            while gradient_steps >= FEWEST_IN_A_ROW:
-                count = min(gradient_steps, self.most_in_a_row)
-                self.learn_between((), np.array([count]))
-                gradient_steps -= count
+        self._bind()
+        while gradient_steps >= FEWEST_IN_A_ROW and self.engine.is_native:
+            count = min(gradient_steps, self.most_in_a_row)
+            self.learn_between((), np.array([count]))
+            gradient_steps -= count
         for _ in range(gradient_steps):
             self._fill()
-            self._tensors.upload()
-            self.gradient_steps += 1
             for graph, tally, period in self._updates:
                 if self.gradient_steps % period == 0:
                     graph.run()
                     tally.count += 1
-            if self._is_prioritized and self._updates:
-                self._update_priorities()
+            for step in self._after_updates:
+                step()
 
     def _fill(self) -> None:
+        """Fill the next batch, and count it."""
         sampler, policy = self.sampler, self.policy
         if type(sampler) not in (Sampler, WindowSampler):
             sampler.fill_checked(self.rng, policy.gamma, policy.n_step)
-            return
-        sampler.draw(self.rng)
-        if self._read:
-            self._read()
         else:
-            sampler.read(policy.gamma, policy.n_step)
+            sampler.draw(self.rng)
+            self._read() if self._read else sampler.read(policy.gamma, policy.n_step)
+        self._tensors.upload()
+        self.gradient_steps += 1
 
     def learn_between(self, others: Sequence[RoutineStep], gradient_steps: Array) -> None:
-        """Run `others` and then that many gradient steps, for each count, as one native loop."""
-        distinct = {step: number for number, step in enumerate(dict.fromkeys(others))}
-        routine, total = self._routine(tuple(distinct)), int(gradient_steps.sum())
-        periods = np.array([1, 1, 1, *(period for _, _, period in self._updates)])
-        is_due = (self.gradient_steps + np.arange(1, total + 1))[:, None] % periods == 0
-        own = len(distinct) + is_due.nonzero()[1]
-        starts = np.append(0, is_due.sum(1).cumsum())[gradient_steps.cumsum() - gradient_steps]
-        between = np.tile(np.array([distinct[step] for step in others], int), len(starts))
-        order = np.insert(own, starts.repeat(len(others)), between)
-        self._uniforms.load(self.rng.random((total, len(self._uniform))))
+        """Run `others` and then that many gradient steps, for each count, as one routine.
+
+        The engine must be native.
+        """
+        self._bind()
+        numbers = {step: number for number, step in enumerate(dict.fromkeys(others))}
+        if (key := tuple(numbers)) not in self._routines:
+            graphs = (graph for graph, _, _ in self._updates)
+            steps = [*numbers, *self._filling, *graphs, *self._after_updates]
+            self._routines[key] = Routine(self.engine, steps)
+        routine, first, total = self._routines[key], self.gradient_steps, int(gradient_steps.sum())
+        periods = [1] * len(self._filling) + [period for _, _, period in self._updates]
+        periods += [1] * len(self._after_updates)
+        order = _interleaved([numbers[step] for step in others], periods, first, gradient_steps)
+        if self._fill not in self._filling:
+            self._uniforms.load(self.rng.random((total, len(self._uniform))))
         try:
             routine.run(order)
         finally:
-            counts = np.bincount(order[: routine.done], minlength=len(distinct) + len(periods))
-            _, _, batches, *updates = counts[len(distinct) :].tolist()
-            self.gradient_steps += batches
-            for (_, tally, _), count in zip(self._updates, updates, strict=True):
+            counts = np.bincount(order[: routine.done], minlength=len(numbers) + len(periods))
+            batches, *updates = counts[len(numbers) + len(self._filling) - 1 :].tolist()
+            self.gradient_steps = first + batches
+            for (_, tally, _), count in zip(self._updates, updates, strict=False):
                 tally.count += count
-
-    def _routine(self, others: tuple[RoutineStep, ...]) -> Routine:
-        if others not in self._routines:
-            assert self._draw
-            assert self._read
-            fill = self._uniforms.reader(self._uniform), self._draw, self._read
-            graphs = (graph for graph, _, _ in self._updates)
-            self._routines[others] = Routine(self.engine, [*others, *fill, *graphs])
-        return self._routines[others]
 
     def _update_priorities(self) -> None:
         buffer = self.sampler.buffer
@@ -177,3 +169,14 @@ class ReplayLearner(Learner):
             f"td_error is not finite at gradient step {self.gradient_steps:,}. "
             "The policy has diverged: try a lower policy.lr."
         )
+
+
+def _interleaved(others: list[int], periods: list[int], taken: int, counts: Array) -> Array:
+    """Return the order of a routine: `others`, and then so many gradient steps, for each count.
+
+    A gradient step's own steps are numbered after the others, and each runs at its period.
+    """
+    is_due = (taken + np.arange(1, counts.sum() + 1))[:, None] % np.array(periods) == 0
+    own = len(set(others)) + is_due.nonzero()[1]
+    starts = np.append(0, is_due.sum(1).cumsum())[counts.cumsum() - counts]
+    return np.insert(own, starts.repeat(len(others)), np.tile(np.array(others, int), len(counts)))

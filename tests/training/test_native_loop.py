@@ -55,6 +55,8 @@ def stepwise(monkeypatch, *overrides):
         f"env=CartPole-v1 {DQN} {TENSOR} policy.normalize_obs=true trainer.update_per_step=0.3",
         f"{WALK} {DQN} {TENSOR} trainer.step_per_collect=6",
         f"{WALK} {DQN} {TENSOR} trainer.step_per_collect=13 buffer=prioritized",
+        f"{WALK} {DQN} {TENSOR} buffer=prioritized buffer.beta=lin_0.4_to_1",
+        f"{WALK} {DQN} {TENSOR} {MEMORY} policy.normalize_obs=true",
         f"{PENDULUM} policy=td3 {REPLAY} collector=tensor",
         f"{PENDULUM} policy=td3 {REPLAY} +env.curriculum.g=lin_5_to_12",
         f"{PENDULUM} policy=ppo collector=subprocess collector.num_envs=3 {MEMORY} "
@@ -70,7 +72,7 @@ def test_a_callback_sees_every_step_and_changes_nothing(run, played, monkeypatch
     played.clear()
     watched = stepwise(monkeypatch, run)
     assert len(Spy.instances[0].rows) == fast.env_steps == 1001
-    assert "prioritized" in run or not played
+    assert "step_per_collect=13" in run or not played  # whose updates still come many at a time
     assert_same_run(fast.path, watched.path)
 
 

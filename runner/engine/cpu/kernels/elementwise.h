@@ -53,9 +53,9 @@ INLINE double m_tanh(double x) { return __builtin_tanh(x); }
 // error is under 4e-7, rounding included. From 9.5 on it is exactly 1.
 INLINE float m_tanh(float x) {
   const float square = x * x, s = square < 90 ? square : 90;
-  const float above = 0.133839801f + s * (3.49899614e-3f + s * (2.0661264e-5f + s * 1.34198253e-8f));
-  const float below = 0.46717301f + s * (2.58902069e-2f + s * (3.29103845e-4f + s * 7.80473044e-7f));
-  const float y = x * (1 + s * above) / (1 + s * below);
+  const float p = 0.133839801f + s * (3.49899614e-3f + s * (2.0661264e-5f + s * 1.34198253e-8f));
+  const float q = 0.46717301f + s * (2.58902069e-2f + s * (3.29103845e-4f + s * 7.80473044e-7f));
+  const float y = x * (1 + s * p) / (1 + s * q);
   return __builtin_fabsf(y) > 1 ? __builtin_copysignf(1, y) : y;
 }
 

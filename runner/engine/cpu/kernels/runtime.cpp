@@ -5,7 +5,7 @@
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_SEQ_CST)
 
-INLINE bool replace(long& place, long from, long to) {
+INLINE bool replace(Word& place, Word from, Word to) {
   return __atomic_compare_exchange_n(&place, &from, to, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
 }
 
@@ -15,26 +15,26 @@ INLINE void relax() {
 #endif
 }
 
-enum : long { IDLE, OFFERED, TAKEN };
-constexpr long MOST_THREADS = 64, STACK_BYTES = 8 << 20;
-constexpr long PATIENCE = 1 << 13;  // turns of waiting, or about 0.2 ms, before giving up the core
+enum : Word { IDLE, OFFERED, TAKEN };
+constexpr Word MOST_THREADS = 64, STACK_BYTES = 8 << 20;
+constexpr Word PATIENCE = 1 << 13;  // turns of waiting, or about 0.2 ms, before giving up the core
 
 struct alignas(64) Helper {
-  long state, is_asleep;
+  Word state, is_asleep;
   Work work;
   char** at;
-  long begin, end;
+  Word begin, end;
   pthread_mutex_t lock;
   pthread_cond_t wake;
 };
 
 static Helper helpers[MOST_THREADS];
-static long started, in_use;
+static Word started, in_use;
 
 static void* help(void* own) {
   Helper& self = *(Helper*)own;
   FlushDenormals flush;
-  for (long waited = 0;; waited++) {
+  for (Word waited = 0;; waited++) {
     if (LOAD(self.state) == OFFERED && replace(self.state, OFFERED, TAKEN)) {
       self.work(self.at, self.begin, self.end);
       STORE(self.state, IDLE);
@@ -69,11 +69,11 @@ static void start_helper() {
 }
 
 // Each thread gets the same stretch of every kernel, so that its data stays in its cache.
-extern "C" void share_units(long threads, Work work, char** at, long units) {
+extern "C" void share_units(Word threads, Work work, char** at, Word units) {
   if (!replace(in_use, 0, 1)) return work(at, 0, units);  // another run of this process has them
-  const long parts = least(least(threads, units), MOST_THREADS);
+  const Word parts = least(least(threads, units), MOST_THREADS);
   while (started < parts - 1) start_helper();
-  for (long part = 1; part < parts; part++) {
+  for (Word part = 1; part < parts; part++) {
     Helper& helper = helpers[part - 1];
     helper.work = work, helper.at = at;
     helper.begin = units * part / parts, helper.end = units * (part + 1) / parts;
@@ -85,11 +85,11 @@ extern "C" void share_units(long threads, Work work, char** at, long units) {
     }
   }
   work(at, 0, units / parts);
-  for (long part = 1; part < parts; part++) {
+  for (Word part = 1; part < parts; part++) {
     Helper& helper = helpers[part - 1];
     // On a crowded machine, a helper may not even have begun.
     if (replace(helper.state, OFFERED, IDLE)) work(at, helper.begin, helper.end);
-    for (long waited = 0; LOAD(helper.state) != IDLE; waited++) {
+    for (Word waited = 0; LOAD(helper.state) != IDLE; waited++) {
       if (waited < PATIENCE) relax();
       else sched_yield();
     }
@@ -106,17 +106,17 @@ struct Call {
 // Step s is made of the calls from starts[s] up to starts[s + 1].
 struct Playing {
   const Call* calls;
-  const long* starts;
-  const long* order;
-  long count, done, next_call;  // `next_call` counts within the step
+  const Word* starts;
+  const Word* order;
+  Word count, done, next_call;  // `next_call` counts within the step
 };
 
 // Returns the number of a call for Python to make, -1 at the end, or -2 if a call has failed.
-extern "C" long play(Playing* playing) {
+extern "C" Word play(Playing* playing) {
   for (; playing->done < playing->count; playing->done++, playing->next_call = 0) {
-    const long* start = playing->starts + playing->order[playing->done];
+    const Word* start = playing->starts + playing->order[playing->done];
     while (start[0] + playing->next_call < start[1]) {
-      const long number = start[0] + playing->next_call++;
+      const Word number = start[0] + playing->next_call++;
       const Call call = playing->calls[number];
       if (!call.function) return number;
       if (call.function(call.argument)) return -2;
@@ -134,7 +134,7 @@ struct Tape {
 struct TapeMove {
   Tape* tape;
   char* place;
-  long bytes, writes;
+  Word bytes, writes;
 };
 
 extern "C" int move_tape(const TapeMove* move) {
@@ -148,14 +148,14 @@ extern "C" int move_tape(const TapeMove* move) {
 
 struct RowCopy {
   char* to;
-  long to_stride;
+  Word to_stride;
   const char* from;
-  long from_stride, bytes, count;
+  Word from_stride, bytes, count;
 };
 
 extern "C" int copy_rows(const RowCopy* given) {
   const RowCopy copy = *given;
-  for (long n = 0; n < copy.count; n++)
+  for (Word n = 0; n < copy.count; n++)
     __builtin_memcpy(copy.to + n * copy.to_stride, copy.from + n * copy.from_stride, copy.bytes);
   return 0;
 }
@@ -163,19 +163,20 @@ extern "C" int copy_rows(const RowCopy* given) {
 // Here `from` has a flag for each row.
 extern "C" int zero_rows(const RowCopy* given) {
   const RowCopy zero = *given;
-  for (long n = 0; n < zero.count; n++)
-    if (zero.from[n * zero.from_stride]) __builtin_memset(zero.to + n * zero.to_stride, 0, zero.bytes);
+  for (Word n = 0; n < zero.count; n++)
+    if (zero.from[n * zero.from_stride])
+      __builtin_memset(zero.to + n * zero.to_stride, 0, zero.bytes);
   return 0;
 }
 
 struct Floats {
   const float* words;
-  const long* places;
-  long count;
+  const Word* places;
+  Word count;
 };
 
 extern "C" int check_finite(const Floats* floats) {
   int faults = 0;
-  for (long n = 0; n < floats->count; n++) faults |= floats->words[floats->places[n]] * 0 != 0;
+  for (Word n = 0; n < floats->count; n++) faults |= floats->words[floats->places[n]] * 0 != 0;
   return faults;
 }

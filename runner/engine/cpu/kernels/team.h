@@ -1,10 +1,11 @@
 // Sharing a kernel's units of work among threads. The threads themselves are in runtime.cpp.
 
+typedef long long Word;  // what Python fills structs with. On Windows, a long is shorter.
 typedef void (*Work)(char** at, long begin, long end);
 
 struct Team {
-  long threads;
-  void (*share)(long threads, Work work, char** at, long units);
+  Word threads;
+  void (*share)(Word threads, Work work, char** at, Word units);
 };
 
 INLINE int share(char** at, long units, Work work) {

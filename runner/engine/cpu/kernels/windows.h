@@ -32,7 +32,9 @@ template <bool RELU, class Bias> struct WithBias {
   }
 };
 
-template <bool RELU, class Bias> INLINE auto with_bias(Bias bias) { return WithBias<RELU, Bias>{bias}; }
+template <bool RELU, class Bias> INLINE auto with_bias(Bias bias) {
+  return WithBias<RELU, Bias>{bias};
+}
 
 // M rows from i, by N columns from j. Loads from b may pass its end by less than a vector.
 template <int M, int N, class RowsC, class RowsA, class TermsA, class TermsB, class End>
@@ -59,13 +61,15 @@ INLINE void window_tile(float* c, const float* a, const float* b, End end, long 
   }
   UNROLL for (int m = 0; m < M; m++) {
     const Matrix<0, 1> row{c + RowsC::at(i + m)};
-    UNROLL for (int v = 0; v < V - 1; v++) end.template finish<LANES>(row, j + v * LANES, sums[m][v]);
+    UNROLL for (int v = 0; v < V - 1; v++)
+      end.template finish<LANES>(row, j + v * LANES, sums[m][v]);
     end.template finish<LAST>(row, j + (V - 1) * LANES, sums[m][V - 1]);
   }
 }
 
 template <int N, class RowsC, class RowsA, class TermsA, class TermsB, class End>
-KERNEL void window_panel(float* c, const float* a, const float* b, End end, long i, long stop, long j) {
+KERNEL void window_panel(float* c, const float* a, const float* b, End end, long i, long stop,
+                         long j) {
   constexpr int M = least(8, REGISTERS * 3 / 4 / vectors_in(N)), REST = RowsA::size % M;
   _Pragma("GCC unroll 1") for (; i + M <= least(stop, RowsA::size); i += M)
     window_tile<M, N, RowsC, RowsA, TermsA, TermsB>(c, a, b, end, i, j);
