@@ -81,6 +81,12 @@ class Expr:
     def __neg__(self) -> "Expr":
         return Op.NEG(self)
 
+    def ops(self) -> Iterator[Op]:
+        """Yield its operation, and those of all its operands."""
+        yield self.op
+        for operand in self.operands:
+            yield from operand.ops()
+
     def views(self) -> Iterator[View]:
         """Yield the view of each LOAD."""
         if isinstance(self.leaf, View):

@@ -16,6 +16,8 @@ _COMBINE = {
     Reduction.AMAX: "m_max({0}, {1})",
     Reduction.AMIN: "m_min({0}, {1})",
 }
+# One element of these takes about as long as a vector, so they are worth reading with a stride.
+_SLOW_ALONE = {Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.TANH, Op.ERF, Op.SIN, Op.COS}
 _LONGEST_FLOAT_SUM = 4096  # terms. A running float32 total soon dwarfs what is added to it.
 _UNIT = 1 << 13  # elements. A loop of several such units is shared among threads.
 _LEAST_SHARED = 4 * _UNIT
@@ -37,12 +39,25 @@ def _units(shape: tuple[int, ...], per_unit: int | None) -> int:
     return -(-shape[0] // per_unit) if per_unit else 1
 
 
+def _with_long_rows(views: list[View]) -> list[View]:
+    """Return the views with their longest dimension last, if the last is too short for vectors."""
+    shape = views[0].shape
+    if not shape or not shape[-1] < SHORTEST_VECTOR_LOOP <= max(shape):
+        return views
+    longest = shape.index(max(shape))
+    order = sorted(range(len(shape)), key=lambda dim: dim == longest)
+    return [view.take(order) for view in views]
+
+
 def fused(node: Fused) -> Kernel:
     """Return one loop that does all the maps, and keeps what they pass on in registers."""
     touched = list(dict.fromkeys(v for part in node.maps for v in [part.out, *reads(part)]))
     # The loops follow the first result's layout, so that at least its writes are sequential.
     first = touched[0]
-    walks = dict(zip(touched, coalesce([view.take(first.order) for view in touched]), strict=True))
+    merged = coalesce([view.take(first.order) for view in touched])
+    if any(op in _SLOW_ALONE for part in node.maps for op in part.value.ops()):
+        merged = _with_long_rows(merged)
+    walks = dict(zip(touched, merged, strict=True))
     parameters: list[View] = []
     values: dict[View, str] = {}
     known: dict[str, str] = {}
@@ -104,7 +119,9 @@ def reduce(node: Reduce) -> Kernel:
     if by_rows:
         # Down the columns of a matrix: whole rows are combined, one after another.
         last, outer = f"i{len(out.shape) - 1}", out.shape[:-1]
-        row = f"#pragma omp simd\nfor (long {last} = 0; {last} < {width}; {last}++)"
+        # Unrolled, a short row's totals stay in registers.
+        pragma = "GCC unroll 8" if width <= 128 and width % 16 == 0 else "omp simd"
+        row = f"#pragma {pragma}\nfor (long {last} = 0; {last} < {width}; {last}++)"
         step = f"{row} totals[{last}] = {combine.format(f'totals[{last}]', f'T({item})')};"
         body = f"{total} totals[{width}];\n{row} totals[{last}] = {start};\n"
         body += f"{loops(reduced.shape, step, 'r')}\n{row} {target} = totals[{last}];"
