@@ -83,7 +83,7 @@ def test_spaces_limits_and_first_states_are_gymnasium_s(name):
 
 @pytest.mark.parametrize("name", STATES)
 def test_only_the_one_draw_is_left_to_torch(name):
-    assert list(left_to_torch(trace(pool_of(name, 3).step_all, threads=1))) in ([], ["uniform_"])
+    assert list(left_to_torch(trace(pool_of(name, 3).step_all))) in ([], ["uniform_"])
 
 
 @pytest.mark.slow

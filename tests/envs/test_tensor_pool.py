@@ -179,7 +179,8 @@ def test_an_env_s_own_network_gets_no_gradients():
     class Learned(Drift):
         def __init__(self):
             super().__init__()
-            self.model = torch.nn.Linear(2, 2)
+            self.model = torch.nn.Linear(2, 2, bias=False)
+            torch.nn.init.eye_(self.model.weight)
 
         def move(self, state, action):
             return self.model(state + action)
@@ -209,7 +210,34 @@ def tick(self, state, action):
     return state
 
 
+def with_random_goal(self):
+    Drift.__init__(self)
+    self.goal = torch.rand(2)
+
+
+COUNTING = {
+    "reset": lambda self, count, noise: torch.zeros(count, 2, dtype=torch.long),
+    "move": lambda self, x, action: x + 1,
+    "ends": lambda self, x: x[:, 0] >= 50,
+}
 FAULTS = {
+    "gives another reward each time that it is made": {
+        "__init__": with_random_goal,
+        "reward": lambda self, x: (x - self.goal).norm(dim=1),
+    },
+    r"reset draws noise of the shape \[2\] in a batch": {
+        "reset": lambda self, count, noise: noise.uniform(2).expand(count, 2)
+    },
+    r"step draws noise of the shape \[1\] in a batch": {
+        "step": lambda self, x, action, noise: (x + noise.normal(1), 1.0, False, False, {})
+    },
+    "one env's reward depends": COUNTING | {"reward": lambda self, x: x[:, 0] + (x > 40).any()},
+    "one env's terminated depends": COUNTING | {"ends": lambda s, x: x.max() > 30 + 0 * x[:, 0]},
+    "observe gives observation/action_mask, which its observation_space lacks": {
+        "observation_space": spaces.Dict(x=spaces.Box(-9, 9, (2,))),
+        "observe": lambda self, x: {"x": x, "action_mask": x > 0},
+    },
+    "action_mask belongs in a Dict observation": {"info": lambda self, x: {"action_mask": x > 0}},
     r"reward has the shape \[37, 1\]": {"reward": lambda self, x: x[:, :1]},
     r"reward has the shape \[\] .* lack its dim": {"reward": lambda self, x: x.norm()},
     r"reward has the shape \[\] in a batch of 1,": {"reward": lambda self, x: x[:, :1].squeeze()},

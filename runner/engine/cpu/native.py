@@ -53,7 +53,10 @@ class NativeCall:
 
 def out_of_range() -> IndexError:
     """Return the error for a call that has failed."""
-    return IndexError("an index was out of range in gather or scatter")
+    return IndexError(
+        "an index was out of range in a compiled gather, scatter or lookup. "
+        "engine.mode=eager shows the line."
+    )
 
 
 class Tape:

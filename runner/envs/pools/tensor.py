@@ -45,7 +45,8 @@ class TensorPool(BlockingPool):
         self._calls = CheckedEnv(self.env)
         spaces = self.env.observation_space, self.env.action_space
         self.observation_space, self.action_space = spaces
-        info = Trial(self._calls).run(num_envs)
+        twin = CheckedEnv(tensor_form(make_env()).env)
+        info = Trial(self._calls).run(num_envs, twin)
         self._info_fields = {path: label("info", path) for path in info}
         self._info_types = _types(info)
         numbers = [(name, info[path].numpy().dtype) for path, name in self._info_fields.items()]

@@ -90,6 +90,8 @@ class CheckedEnv:
         info = {} if outcome[4] is None else outcome[4]
         if not isinstance(info, Mapping):
             raise self._fault(f"info must be a dict, not a {type(info).__name__}")
+        if "action_mask" in info:
+            raise self._fault("action_mask belongs in a Dict observation, and not in the info")
         return TensorStep(
             after,
             self._column("reward", outcome[1], count),
@@ -119,6 +121,10 @@ class CheckedEnv:
                     f"{name} has the shape {list(part.shape)} in a batch of {count}, and its "
                     f"space needs {[count, *shape]}"
                 )
+        for path in flat(obs):
+            if not any(known[: len(path)] == path for known in self._observed):
+                name = label("observation", path)
+                raise self._fault(f"observe gives {name}, which its observation_space lacks")
         return parts
 
     def check_alike(self, method: str, state: Leaves, first: Leaves) -> None:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from runner.core.noise import Noise
 from runner.core.spaces import leaves
 from runner.core.spaces.records import entry_at
 from runner.engine.python_state import PythonState
-from runner.envs.tensor.calls import CheckedEnv, Leaves, by_row, label
+from runner.envs.tensor.calls import CheckedEnv, Leaves, TensorStep, by_row, label
 
 _ROWS = 37  # unlikely to be the size of any other axis
 _STEPS = 4
+_LATER_STEPS = 64  # through which the other envs go on, to bring their counters to a threshold
 _FAR = 100  # the factor on other envs' states, to make their rare conditions true
 
 _Results = dict[str, Tensor]
@@ -30,6 +32,7 @@ class _Redrawn(Noise):
     def __init__(self, seed: int, kept: Tensor) -> None:
         super().__init__(seed)
         self._kept, self._other = kept, Noise(seed + _STEPS)
+        self.shared: list[list[int]] = []  # the shapes of draws that are not for each env
 
     def normal(self, *shape: int) -> Tensor:
         return self._mixed(super().normal(*shape), self._other.normal(*shape))
@@ -38,6 +41,8 @@ class _Redrawn(Noise):
         return self._mixed(super().uniform(*shape), self._other.uniform(*shape))
 
     def _mixed(self, ours: Tensor, other: Tensor) -> Tensor:
+        if ours.numel() % _ROWS:
+            self.shared.append(list(ours.shape))
         if ours.shape.count(_ROWS) != 1:
             return ours  # the batch's axis is not known
         return ours.where(self._kept.view([n if n == _ROWS else 1 for n in ours.shape]), other)
@@ -54,13 +59,18 @@ class Trial:
         self._generator = torch.get_rng_state()
 
     @torch.no_grad()
-    def run(self, count: int) -> Leaves:
-        """Raise a UsageError for a fault, and otherwise return the info of a step of `count`."""
+    def run(self, count: int, twin: CheckedEnv) -> Leaves:
+        """Raise a UsageError for a fault, and otherwise return the info of a step of `count`.
+
+        `twin` is the same env, made a second time, as it is for the tests.
+        """
         env = self._env
         state = env.reset(_ROWS, Noise(0))
         self._refuse_side_effects("reset")
         for seed in range(_STEPS):
             state = self._compare_rows(state, seed)
+        self._compare_with_later(state)
+        self._compare_with_twin(twin)
         for size in (1, count):  # tests step a batch of 1, which a bare squeeze() gets wrong
             actions = {path: part[[0] * size] for path, part in self._actions().items()}
             outcome = env.step(env.reset(size, Noise(0)), actions, Noise(0))
@@ -72,20 +82,17 @@ class Trial:
         env, action = self._env, self._actions()
         kept = torch.arange(_ROWS) % 2 == seed % 2
 
-        def reset(noise: Noise) -> _Results:
-            return _named("state", env.reset(_ROWS, noise))
-
-        def observe(state: Leaves) -> _Results:
-            return _named("observation", env.observe(state))
-
-        def step(state: Leaves, action: Leaves, noise: Noise) -> _Results:
-            after, reward, terminated, truncated, info = env.step(state, action, noise)
-            columns = {"reward": reward, "terminated": terminated, "truncated": truncated}
-            return _named("state", after) | columns | _named("info", info)
-
+        reset, observe, step = (partial(call, env) for call in (_reset, _observe, _step))
         first = self._repeatable("reset", lambda: reset(Noise(seed)))
         seen = self._repeatable("observe", lambda: observe(state))
         stepped = self._repeatable("step", lambda: step(state, action, Noise(seed)))
+        for method, call in (("reset", reset), ("step", partial(step, state, action))):
+            call(noise := _Redrawn(seed, kept))
+            for shape in noise.shared:
+                raise UsageError(
+                    f"{env.name}'s {method} draws noise of the shape {shape} in a batch of "
+                    f"{_ROWS}, so its envs would share those numbers. Draw for the whole batch."
+                )
         self._refuse_mixing("reset", first, reset(_Redrawn(seed, kept)), kept)
         fresh = env.reset(_ROWS, Noise(seed + 2 * _STEPS))
         env.check_alike("another reset", fresh, state)
@@ -101,6 +108,41 @@ class Trial:
                 self._refuse_mixing(method, before, after, kept)
         outcome = env.step(state, action, Noise(seed))
         return _chosen(outcome.terminated | outcome.truncated, fresh, outcome.state)
+
+    def _compare_with_later(self, later: Leaves) -> None:
+        """Hold half of the batch at its first step, and require the same as the rest plays on."""
+        env, kept = self._env, torch.arange(_ROWS) % 2 == 0
+        first, action = env.reset(_ROWS, Noise(0)), self._actions()
+        seen, stepped = _observe(env, first), _step(env, first, action, Noise(0))
+        for turn in range(_LATER_STEPS):
+            state = _chosen(kept, first, later)
+            turned = _chosen(kept, action, {path: x.roll(turn, 0) for path, x in action.items()})
+            try:
+                obs, outcome = _observe(env, state), env.step(state, turned, _Redrawn(0, kept))
+            except (
+                Exception
+            ):  # it may be past its time limit. If not, training will show the error.
+                return
+            self._refuse_mixing("observe", seen, obs, kept)
+            results = _results_of(outcome)
+            if results.keys() == stepped.keys():  # the run reports an info that comes and goes
+                self._refuse_mixing("step", stepped, results, kept)
+            later = _chosen(outcome.terminated | outcome.truncated, first, outcome.state)
+
+    def _compare_with_twin(self, twin: CheckedEnv) -> None:
+        state, action = self._env.reset(_ROWS, Noise(0)), self._actions()
+
+        def results(env: CheckedEnv) -> list[_Results]:
+            noise = Noise(0)
+            return [_reset(env, noise), _observe(env, state), _step(env, state, action, noise)]
+
+        for ours, theirs in zip(results(self._env), results(twin), strict=True):
+            if name := _differing(ours, theirs, slice(None)):
+                raise UsageError(
+                    f"{twin.name} gives another {name} each time that it is made, so the tests "
+                    "would play another task than training does. In __init__, draw from a "
+                    "generator with a fixed seed, or load the weights from a file."
+                )
 
     def _actions(self) -> Leaves:
         space = self._space
@@ -142,6 +184,24 @@ class Trial:
                 "the batch. Look for a sum, mean, norm, max or any without its dim, or an index "
                 "into the first axis."
             )
+
+
+def _reset(env: CheckedEnv, noise: Noise) -> _Results:
+    return _named("state", env.reset(_ROWS, noise))
+
+
+def _observe(env: CheckedEnv, state: Leaves) -> _Results:
+    return _named("observation", env.observe(state))
+
+
+def _step(env: CheckedEnv, state: Leaves, action: Leaves, noise: Noise) -> _Results:
+    return _results_of(env.step(state, action, noise))
+
+
+def _results_of(outcome: TensorStep) -> _Results:
+    after, reward, terminated, truncated, info = outcome
+    columns = {"reward": reward, "terminated": terminated, "truncated": truncated}
+    return _named("state", after) | columns | _named("info", info)
 
 
 def _named(root: str, parts: Leaves) -> _Results:
