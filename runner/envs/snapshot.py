@@ -40,6 +40,9 @@ class Snapshots:
             self._wrappers = Attributes(holders, **options)
         # ALE draws its sticky actions from a generator inside the emulator.
         self._emulator: Any = getattr(base, "ale", None)
+        # So does MinAtar from one of its own, and its last action outlives a reset.
+        is_minatar = type(base).__module__ == "minatar.gym"
+        self._minatar: Any = vars(base)["game"] if is_minatar else None
 
     def take(self) -> dict[str, Any]:
         """Return what a replay of the next episode starts from, or if `whole`, all there is."""
@@ -51,6 +54,8 @@ class Snapshots:
         }
         if self._emulator is not None:
             snapshot["emulator"] = self._emulator.cloneState(include_rng=True).__getstate__()
+        if game := self._minatar:
+            snapshot["minatar"] = [generators.state_of(game.random), int(game.last_action)]
         return snapshot
 
     def restore(self, snapshot: dict[str, Any]) -> None:
@@ -71,6 +76,10 @@ class Snapshots:
             saved = kind.__new__(kind)
             saved.__setstate__(snapshot["emulator"])
             self._emulator.restoreState(saved)
+        if (game := self._minatar) and "minatar" in snapshot:
+            state, game.last_action = snapshot["minatar"]
+            game.env.random = game.random  # as they are once the game is seeded
+            generators.set_state(game.random, state)
 
     def attributes(self) -> dict[str, Any]:
         """Return what has changed in any layer, which includes what no observation has shown."""

@@ -47,6 +47,8 @@ def rows_of(collector, steps):
         ("Ant-v5 env.max_episode_steps=25", 60),
         ("LunarLander-v3", 250),
         ("ALE/Breakout-v5 env.max_episode_steps=300", 190),
+        ("MinAtar/SpaceInvaders-v0", 420),
+        ("MinAtar/Asterix-v0", 420),
     ],
 )
 def test_an_open_episode_goes_on_exactly_after_a_restore(env, steps, collector):
