@@ -24,7 +24,7 @@ def trained(game: str, seed: int, steps: int, root: Path) -> RunFolder:
     words = [f"resume={run.path}"]
     if not run.exists():
         words = [f"env=MinAtar/{game}-v0", "policy=dqn", f"seed={seed}", "tracker=[]", "device=cpu"]
-        words += [f"trainer.total_steps={steps}", f"hydra.run.dir={run.path}"]
+        words += [f"trainer.total_steps={steps}", "engine.threads=1", f"hydra.run.dir={run.path}"]
     elif run.result().status == "finished":
         return run
     subprocess.run([sys.executable, "-m", "runner", *words], stdout=sys.stderr, check=True)

@@ -1,8 +1,8 @@
-# The sizes of Young and Tian, 2019, with Adam in place of RMSprop and a quarter of the updates.
+# The sizes of Young and Tian, 2019, with a quarter of the updates, and Adam at a falling rate.
 policy:
   encoder: minatar
   hidden_sizes: [128]
-  lr: 2.5e-4
+  lr: lin_5e-4
   epsilon: lin_1_to_0.1_over_100_000
   target_update: 250
 
