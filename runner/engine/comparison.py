@@ -16,9 +16,12 @@ _NEGLIGIBLE = 1e-9  # what is left where terms cancel
 # A step can be ill-conditioned: rounding may break a tie, or pick the sign of a gradient that is 0
 # in theory, which Adam then scales up. So a difference counts only if it is well beyond what the
 # eager step itself does when its inputs are shaken by a few dozen units of the last place.
+# Conjugate gradients amplify the rounding of sums far more than a shake, and ours round otherwise
+# than torch's. Such a difference is a fluke of one input, where a fault shows at those nearby too.
 _SHAKE, _SHAKES, _MARGIN = 2**-18, 24, 4
 _SHARED = " or the weights beside it"
 
+Step = Callable[[], None]
 State = tuple[list[Tensor], list[Tensor]]  # the bytes of each storage; each generator's state
 
 
@@ -52,9 +55,7 @@ class StepComparison:
         self._generators = [torch.default_generator, *program.generators]
         self._generators += [torch.cuda.default_generators[index] for index in gpus]
 
-    def difference(
-        self, eager: Callable[[], None], compiled: Callable[[], None], *, second_step: bool = False
-    ) -> str | None:
+    def difference(self, eager: Step, compiled: Step, *, second_step: bool = False) -> str | None:
         """Return what differs, if anything does. All is left as it was found."""
         found = self._save()
         try:
@@ -68,14 +69,19 @@ class StepComparison:
                     "it seeds or rewinds a generator of torch's, as torch.utils.checkpoint does "
                     "around dropout, and a replay only draws"
                 )
-            return self._beyond_rounding(eager, start, expected[0], actual[0])
+            return self._beyond_rounding(eager, compiled, start, expected[0], actual[0])
         finally:
             self._load(found)
 
     def _beyond_rounding(
-        self, eager: Callable[[], None], start: State, expected: list[Tensor], actual: list[Tensor]
+        self,
+        eager: Step,
+        compiled: Step,
+        start: State,
+        expected: list[Tensor],
+        actual: list[Tensor],
     ) -> str | None:
-        excess: dict[tuple[int, int], float] = {}
+        excess: dict[tuple[int, int], tuple[float, float]] = {}  # the error, and what is allowed
         for n, versions in enumerate(zip(start[0], expected, actual, strict=True)):
             if torch.equal(*versions[1:]):
                 continue
@@ -87,7 +93,10 @@ class StepComparison:
                 if right.is_floating_point():
                     allowed += _OF_CHANGE * _distance(right, before) + _OF_SIZE * _size(right)
                 if (error := _distance(right, got)) > allowed:
-                    excess[n, part] = error - allowed
+                    excess[n, part] = error, allowed
+        if not excess:
+            return None
+        repeats = all(map(torch.equal, actual, self._after(compiled, start)[0]))
         rng = torch.Generator().manual_seed(0)
         for _ in range(_SHAKES):
             if not excess:
@@ -95,10 +104,13 @@ class StepComparison:
             with contextlib.suppress(IndexError, RuntimeError):  # an index was shaken out of range
                 shaken = self._shaken(start, rng)
                 outcome = self._after(eager, shaken)[0]
-                for n, part in list(excess):
-                    if excess[n, part] <= _MARGIN * self._spread(
-                        n, part, (start[0], expected), (shaken[0], outcome)
-                    ):
+                nearby = self._after(compiled, shaken)[0] if repeats else None
+                for (n, part), (error, allowed) in list(excess.items()):
+                    if nearby:
+                        both = (self._typed(n, each[n])[part] for each in (outcome, nearby))
+                        error = min(error, _distance(*both))
+                    spread = self._spread(n, part, (start[0], expected), (shaken[0], outcome))
+                    if error <= allowed + _MARGIN * spread:
                         del excess[n, part]
         names = [self._names[self._keys[n]] for n, _ in excess if self._keys[n] in self._names]
         where = names[0] if names else "its results"
@@ -137,7 +149,7 @@ class StepComparison:
         fields = (v.take([dim for dim, stride in enumerate(v.strides) if stride]) for v in views)
         return [whole[v.dtype].as_strided(v.shape, v.strides, v.offset) for v in fields]
 
-    def _after(self, step: Callable[[], None], start: State) -> State:
+    def _after(self, step: Step, start: State) -> State:
         self._load(start)
         step()
         return self._save()
