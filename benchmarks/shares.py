@@ -1,6 +1,7 @@
 """Where a compiled run's training time goes: env, acting, update and the rest.
 
-A native loop cannot be timed from within, so each graph is timed apart afterwards.
+A native loop cannot be timed from within, so each graph is timed apart. That happens between
+short stretches of training, since a machine's speed drifts by more than the smaller shares.
 """
 
 import functools
@@ -33,8 +34,9 @@ def seconds_of(engine, name: str) -> float:
     """Of one run of a graph, without the noise, which the loop draws ahead."""
     compiled = next(each for each in engine.compiled if each.graph.name == name)
     calls = [call for call in compiled.calls if not isinstance(call, Draw)]
-    count, seconds = timeit.Timer(lambda: [call() for call in calls]).autorange()
-    return seconds / count
+    timer = timeit.Timer(lambda: [call() for call in calls])
+    timer.timeit(1)  # to warm the caches
+    return timer.timeit(4) / 4
 
 
 def main() -> None:
@@ -50,14 +52,18 @@ def main() -> None:
             for each in trainer.envs._runners:
                 each.env.step = timed(spent, each.env.step)
                 each.env.reset = timed(spent, each.env.reset)
-            first_step, first_update = trainer.step, trainer.gradient_steps
-            began = time.perf_counter()
+            engine, first_step, seconds = trainer.parts.engine, trainer.step, 0.0
             while trainer.step < trainer.total_steps:
+                step, updates, began = trainer.step, trainer.gradient_steps, time.perf_counter()
                 trainer.advance_many(256, trainer.total_steps)
-            seconds, steps = time.perf_counter() - began, trainer.step - first_step
-            engine, updates = trainer.parts.engine, trainer.gradient_steps - first_update
-            spent["acting"] = seconds_of(engine, "acting") * steps / work.num_envs
-            spent["update"] = seconds_of(engine, "update") * updates
+                seconds += time.perf_counter() - began
+                rounds, updates = (
+                    (trainer.step - step) / work.num_envs,
+                    trainer.gradient_steps - updates,
+                )
+                spent["acting"] += seconds_of(engine, "acting") * rounds
+                spent["update"] += seconds_of(engine, "update") * updates
+            steps = trainer.step - first_step
         parts = [spent["env"], spent["acting"], spent["update"], seconds - spent.total()]
         shares = " | ".join(f"{part / seconds:.0%}" for part in parts)
         print(f"| `{name}` | {1e6 * seconds / steps:,.0f} | {shares} |")
