@@ -57,10 +57,8 @@ def main() -> None:
                 step, updates, began = trainer.step, trainer.gradient_steps, time.perf_counter()
                 trainer.advance_many(256, trainer.total_steps)
                 seconds += time.perf_counter() - began
-                rounds, updates = (
-                    (trainer.step - step) / work.num_envs,
-                    trainer.gradient_steps - updates,
-                )
+                rounds = (trainer.step - step) / work.num_envs
+                updates = trainer.gradient_steps - updates
                 spent["acting"] += seconds_of(engine, "acting") * rounds
                 spent["update"] += seconds_of(engine, "update") * updates
             steps = trainer.step - first_step

@@ -86,14 +86,15 @@ class Trial:
         first = self._repeatable("reset", lambda: reset(Noise(seed)))
         seen = self._repeatable("observe", lambda: observe(state))
         stepped = self._repeatable("step", lambda: step(state, action, Noise(seed)))
-        for method, call in (("reset", reset), ("step", partial(step, state, action))):
-            call(noise := _Redrawn(seed, kept))
+        drawing = ("reset", first, reset), ("step", stepped, partial(step, state, action))
+        for method, before, call in drawing:
+            after = call(noise := _Redrawn(seed, kept))
             for shape in noise.shared:
                 raise UsageError(
                     f"{env.name}'s {method} draws noise of the shape {shape} in a batch of "
                     f"{_ROWS}, so its envs would share those numbers. Draw for the whole batch."
                 )
-        self._refuse_mixing("reset", first, reset(_Redrawn(seed, kept)), kept)
+            self._refuse_mixing(method, before, after, kept)
         fresh = env.reset(_ROWS, Noise(seed + 2 * _STEPS))
         env.check_alike("another reset", fresh, state)
         other_action = _chosen(kept, action, self._actions())
@@ -119,9 +120,8 @@ class Trial:
             turned = _chosen(kept, action, {path: x.roll(turn, 0) for path, x in action.items()})
             try:
                 obs, outcome = _observe(env, state), env.step(state, turned, _Redrawn(0, kept))
-            except (
-                Exception
-            ):  # it may be past its time limit. If not, training will show the error.
+            except Exception:
+                # It may be past its time limit. If not, training will show the error.
                 return
             self._refuse_mixing("observe", seen, obs, kept)
             results = _results_of(outcome)
