@@ -24,6 +24,7 @@ from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from runner.config.families import family_of
 from runner.core.errors import UsageError
 
 HYDRA_VERSION = "1.3"
@@ -36,13 +37,6 @@ BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.paren
 _WHOLE_CONFIG_GROUPS = ("experiment", "preset")
 _LIST_GROUPS = ("wrapper", "tracker", "callbacks")
 _MOST_BYTES = 1_000_000
-# By the start of their ids. Each has a file in conf/env/family/, and may have presets.
-_FAMILIES = {
-    "atari": "ALE/",
-    "minatar": "MinAtar/",
-    "vizdoom": "Vizdoom",
-    "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid|Inverted(Double)?Pendulum|Walker2d)-v",
-}
 
 
 def folders() -> list[Path]:
@@ -56,11 +50,6 @@ def options(group: str) -> list[str]:
     roots = [folder / group for folder in folders()]
     found = {f.relative_to(root).as_posix() for root in roots for f in root.rglob("*.yaml")}
     return sorted(name.removesuffix(".yaml") for name in found if not name.startswith("family/"))
-
-
-def family_of(env_id: str) -> str | None:
-    """Return the family of envs that an id belongs to, such as atari, or None."""
-    return next((name for name, start in _FAMILIES.items() if re.match(start, env_id)), None)
 
 
 def preset_for(choice: str) -> str | None:
