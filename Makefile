@@ -1,6 +1,6 @@
 PYTHON ?= python3
 ARGS ?= env=Pendulum-v1 policy=sac
-DEBIAN := g++ clang git chromium iproute2
+DEBIAN := g++ clang git chromium iproute2 postgresql
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := -m pip install --quiet --constraint constraints.txt

@@ -8,6 +8,7 @@ import yaml
 from runner.config import sources
 from runner.config.compose import compose
 from runner.config.targets import locate
+from runner.config.yaml_files import read_text
 from runner.core.errors import UsageError
 from runner.core.spaces import Space
 from runner.policies.base import Policy
@@ -59,7 +60,7 @@ def _entry(name: str) -> Entry:
         policy, trainer = {"_target_": choices["_target_"]}, choices["trainer"]
         if trainer in ("onpolicy", "offpolicy", "offline"):
             return Entry(locate(policy, "policy"), trainer)
-    except (LookupError, UsageError):
+    except (LookupError, UsageError, RecursionError):
         pass
     config = compose([f"policy={name}"]).config
     return Entry(locate(config["policy"], "policy"), locate(config["trainer"], "trainer").kind)
@@ -67,9 +68,9 @@ def _entry(name: str) -> Entry:
 
 def _skim(path: str) -> dict[str, Any]:
     """The policy's `_target_` and the trainer, as far as this file and its defaults set them."""
-    folders = [sources.BUILT_IN] if path == sources.PRIMARY else sources.folders()
-    files = [file for folder in folders if (file := folder / f"{path}.yaml").is_file()]
-    content = yaml.safe_load(files[0].read_bytes())
+    group, _, name = path.partition("/")
+    file = sources.files(group)[name] if name else sources.BUILT_IN / f"{path}.yaml"
+    content = yaml.safe_load(read_text(file))
     defaults = content.get("defaults", [])
     found: dict[str, Any] = {}
     for item in defaults if "_self_" in defaults else [*defaults, "_self_"]:

@@ -24,7 +24,10 @@ _FIXED = (
     *("trainer._target_", "trainer.warmup_steps", "trainer.update_per_step"),
     *("trainer.reward_metric", "trainer.held_out", "trainer.best_metric", "trainer.best_mode"),
 )
-_FREE = ("trainer.", "engine.", "callbacks", "device", "dataset", "env.restore", "env.curriculum")
+_FREE = (
+    *("trainer.", "engine.", "callbacks", "device", "dataset", "columns"),
+    *("env.restore", "env.curriculum"),
+)
 
 
 def apply(config: Config, overrides: Sequence[str]) -> tuple[Config, dict[str, tuple[Any, Any]]]:

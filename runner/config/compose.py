@@ -12,6 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from runner.config import sources
+from runner.config.expansion import check_references
 from runner.config.messages import plain_errors
 from runner.config.overrides import prepared
 from runner.config.passwords import Removed, removed_from
@@ -68,6 +69,7 @@ def without_hydra(whole: DictConfig) -> DictConfig:
 def job_of(config: DictConfig) -> Job:
     """Return Hydra's current job. Here a config enters the program, so its passwords are hidden."""
     settings = HydraConfig.get()
+    check_references(unresolved := OmegaConf.to_container(config))
     content = hide(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     choices, overrides = settings.runtime.choices, hide(list(settings.overrides.task))
     asked = choices.get("preset")
@@ -82,5 +84,5 @@ def job_of(config: DictConfig) -> Job:
         name=f"{choices.get('policy', 'run')} on {(content.get('env') or {}).get('id') or 'data'}",
         preset=preset,
         project=Path(settings.runtime.cwd),
-        passwords=removed_from(content, OmegaConf.to_container(config)),
+        passwords=removed_from(content, unresolved),
     )

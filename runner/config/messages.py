@@ -10,13 +10,16 @@ from omegaconf import OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from runner.config import sources
+from runner.config.expansion import circle_of_defaults
 from runner.config.overrides import GROUPS, first_choice
 from runner.config.sources import own_hydra
 from runner.core import trees
 from runner.core.errors import UsageError, install_hint, suggest
+from runner.core.peer_names import peer_hint
 
 _LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm", "ray")
-_OPEN = ("callbacks.", "policy.encoder.", "test_env.", "env.curriculum.")  # users add their keys
+# The sections to which users add their own keys.
+_OPEN = ("callbacks.", "columns.", "policy.encoder.", "test_env.", "env.curriculum.")
 _WRAPPER_FLAGS = ("train_only", "test_only")
 
 
@@ -27,6 +30,12 @@ def plain_errors(overrides: Sequence[str]) -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException) as error:
         raise UsageError(_explain(error, overrides)) from error
+    except RecursionError:
+        if circle := circle_of_defaults():
+            raise UsageError(
+                f"The defaults lists in conf/ go round in a circle: {' includes '.join(circle)}."
+            ) from None
+        raise UsageError("The config, or its chain of ${KEY}s, is nested too deeply.") from None
 
 
 def _explain(error: Exception, overrides: Sequence[str]) -> str:
@@ -80,6 +89,8 @@ def unknown_key(key: str, known: set[str]) -> str:
     is_flag = key.startswith("wrapper.") and section in known and name in _WRAPPER_FLAGS
     if is_flag or section.endswith("kwargs") or key.startswith(_OPEN):
         return f"{key} is not in the config yet. To add it, write +{key}=VALUE."
+    if hint := peer_hint(key, known):
+        return f"There is no key {key}. {hint}"
     elsewhere = sorted(other for other in known - {key} if other.endswith(f".{name}"))
     if elsewhere:
         return f"There is no key {key}. Did you mean {elsewhere[0]}?"

@@ -1,7 +1,9 @@
 """The words of a command line, before Hydra reads them."""
 
+import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +11,18 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
 
 from runner.config import sources
+from runner.config.numbers import doubt_of_count
+from runner.config.yaml_files import MOST_LEVELS
+from runner.core.errors import UsageError
 
 GROUPS = ("env", "wrapper", "policy", "collector", "buffer", "trainer", "tracker", "experiment")
+_PATHS = ("dataset", "init_from", "buffer.load", "hydra.run.dir", "hydra.sweep.dir")
+_QUOTED = re.compile(r"""'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*\"""")
+# Quoted text, a dict's key, or a bare value with any ${KEY} in it.
+_TOKEN = re.compile(
+    rf"""{_QUOTED.pattern}|(?<=[{{,]) *[\w-]+:(?=[^{{]*\}})"""
+    r"""|(?P<bare>(?:\$\{[^}]*\}|[^,()\[\]{}'"\\])+)"""
+)
 
 
 def first_choice(word: str) -> str:
@@ -52,13 +64,46 @@ def prepared(overrides: Sequence[str]) -> list[str]:
 
 
 def quoted(word: str) -> str:
-    """Return the override with its path in quotes, if Hydra's grammar would refuse it without."""
+    """Return the override with the quotes that Hydra needs, or refuse a doubtful one."""
     key, _, value = word.partition("=")
-    is_path = key in ("dataset", "init_from", "buffer.load", "hydra.run.dir", "hydra.sweep.dir")
-    if not is_path or re.fullmatch(r"[\w/.,:${}%-]*|['\"].*", value, re.ASCII):
-        return word
-    escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + m[2].replace("'", r"\'"), value)
-    return f"{key}='{escaped}'"
+    _check(key_of(word), value)
+    if key in _PATHS and not value.startswith(("'", '"')):
+        return f"{key}={_path(value, may_be_several=not key.startswith('hydra.'))}"
+    return word if value.isascii() else f"{key}={_TOKEN.sub(_with_letters_quoted, value)}"
+
+
+def _check(key: str, value: str) -> None:
+    bare = _QUOTED.sub("", value)
+    steps = ((each in "[{(") - (each in "]})") for each in bare)
+    if max(itertools.accumulate(steps), default=0) + key.count(".") > MOST_LEVELS:
+        raise UsageError(f"{key[:100]} is nested more than {MOST_LEVELS} levels deep.")
+    for number in re.findall(r"[\w.+-]+", value):
+        if doubt := doubt_of_count(key, number):
+            raise UsageError(f"{key}: {doubt}")
+
+
+def _path(value: str, *, may_be_several: bool) -> str:
+    """Commas part the choices of a sweep, unless they belong to the name of one file."""
+    parts = value.split(",")
+    if len(parts) > 1 and "${" not in value:
+        if not may_be_several or os.path.exists(os.path.expanduser(value)):
+            return in_quotes(value)
+        if all(os.path.exists(os.path.expanduser(part)) for part in parts):
+            return ",".join(_path(part, may_be_several=False) for part in parts)
+    return value if re.fullmatch(r"[\w/.,:${}%-]*", value, re.ASCII) else in_quotes(value)
+
+
+def _with_letters_quoted(token: re.Match[str]) -> str:
+    """Hydra takes only ASCII bare. Curly quotes and other slips of a keyboard stay refused."""
+    text = token["bare"] or ""
+    kinds = {unicodedata.category(each)[0] for each in text if not each.isascii()}
+    return in_quotes(text.strip()) if kinds and kinds <= set("LMN") else token[0]
+
+
+def in_quotes(text: str) -> str:
+    """Return the text as a quoted value of an override."""
+    escaped = re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + m[2].replace("'", r"\'"), text)
+    return f"'{escaped}'"
 
 
 def key_of(word: str) -> str:

@@ -22,9 +22,9 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.families import family_of
+from runner.config.yaml_files import SUFFIXES, read_text
 from runner.core.errors import UsageError
 
 HYDRA_VERSION = "1.3"
@@ -36,7 +36,6 @@ _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _WHOLE_CONFIG_GROUPS = ("experiment", "preset")
 _LIST_GROUPS = ("wrapper", "tracker", "callbacks")
-_MOST_BYTES = 1_000_000
 
 
 def folders() -> list[Path]:
@@ -45,11 +44,24 @@ def folders() -> list[Path]:
     return [own, BUILT_IN] if own.is_dir() and not own.samefile(BUILT_IN) else [BUILT_IN]
 
 
+def without_suffix(name: str) -> str:
+    """Return a config's name without .yaml or .yml."""
+    return next((name.removesuffix(each) for each in SUFFIXES if name.endswith(each)), name)
+
+
+def files(group: str = "") -> dict[str, Path]:
+    """Return the file that Hydra reads for each name in a group."""
+    return {
+        without_suffix(file.relative_to(root).as_posix()): file
+        for root in reversed([folder / group for folder in folders()])
+        for suffix in reversed(SUFFIXES)
+        for file in root.rglob(f"*{suffix}")
+    }
+
+
 def options(group: str) -> list[str]:
     """Return the names of a group's config files."""
-    roots = [folder / group for folder in folders()]
-    found = {f.relative_to(root).as_posix() for root in roots for f in root.rglob("*.yaml")}
-    return sorted(name.removesuffix(".yaml") for name in found if not name.startswith("family/"))
+    return sorted(name for name in files(group) if not name.startswith("family/"))
 
 
 def preset_for(choice: str) -> str | None:
@@ -70,26 +82,23 @@ class FolderSource(ConfigSource):
         return "runner"
 
     def _file(self, config_path: str) -> Path:
-        group, _, name = config_path.removesuffix(".yaml").partition("/")
+        group, _, name = without_suffix(config_path).partition("/")
         if group == "preset" and family_of(name.partition("/")[2]):
             name = preset_for(name) or name
-        return Path(self.path, f"{group}/{name}".rstrip("/") + ".yaml")
+        files = [Path(self.path, f"{group}/{name}".rstrip("/") + suffix) for suffix in SUFFIXES]
+        return next(filter(os.path.isfile, files), files[0])
 
     def load_config(self, config_path: str) -> ConfigResult:
-        file = self._file(config_path)
+        text = read_text(file := self._file(config_path))
         try:
-            if file.stat().st_size > _MOST_BYTES:
-                raise ValueError(f"it is larger than {_MOST_BYTES:,} bytes")
-            text = file.read_text("utf-8-sig")
             config = OmegaConf.create(text)
             header = self._get_header_dict(text)
-        except UnicodeError as error:
-            raise UsageError(f"{file} is not UTF-8. Save it with that encoding.") from error
-        except (yaml.YAMLError, OmegaConfBaseException, ValueError, AssertionError) as error:
+        except Exception as error:  # PyYAML's constructors raise whatever Python's own do
             raise UsageError(f"{file} cannot be read: {error}") from error
         if not isinstance(config, DictConfig):
             raise UsageError(f"{file} must hold keys with values, and not a list.")
-        group, _, name = config_path.removesuffix(".yaml").partition("/")
+        _check_defaults(config, file, text)
+        group, _, name = without_suffix(config_path).partition("/")
         if group in _WHOLE_CONFIG_GROUPS or (group == "policy" and "policy" in config):
             header["package"] = header["package"] or "_global_"
             _refuse_choices_as_values(config, file)
@@ -114,6 +123,25 @@ class FolderSource(ConfigSource):
             path = f"{config_path}/{entry.name}".lstrip("/")
             self._list_add_result(names, path, entry.name, results_filter)
         return sorted(set(names))
+
+
+def _check_defaults(config: DictConfig, file: Path, text: str) -> None:
+    content: Any = OmegaConf.to_container(config)
+    entries = content.get("defaults", [])
+    if not isinstance(entries, list) or not all(map(_is_default, entries)):
+        line = len(re.split(r"^ *defaults\b", text, maxsplit=1, flags=re.MULTILINE)[0].split("\n"))
+        raise UsageError(
+            f"{file}, line {line}: `defaults` must be a list, with one choice on each line:\n"
+            "  defaults:\n    - override /policy: dqn"
+        )
+
+
+def _is_default(entry: Any) -> bool:
+    if not isinstance(entry, dict) or len(entry) != 1:
+        return isinstance(entry, str)
+    [(group, choice)] = entry.items()
+    names = choice if isinstance(choice, list) else [] if choice is None else [choice]
+    return all(isinstance(name, str) for name in (group, *names))
 
 
 def _refuse_choices_as_values(config: DictConfig, file: Path) -> None:

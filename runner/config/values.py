@@ -12,6 +12,7 @@ from urllib.parse import quote
 import yaml
 
 from runner.config import changes
+from runner.config.overrides import in_quotes
 from runner.config.schema import Config
 from runner.config.sources import LITERAL, read_literal
 from runner.core import trees
@@ -89,8 +90,7 @@ def written(value: Any) -> str:
     if _is_bare(value, _BARE):
         return str(value)
     if isinstance(value, str) and value.isprintable() and "${" not in value and value != "???":
-        escaped = re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + m[2].replace("'", r"\'"), value)
-        return f"'{escaped}'"
+        return in_quotes(value)
     # The grammar has no way to say it. A URL stays one, so that its password is still hidden.
     text = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=sys.maxsize)
     encoded = quote(text.strip(), safe=":/@").replace("~", "%7E")

@@ -26,6 +26,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def writing(what: str, cure: str) -> Iterator[None]:
+    """Turn the system's refusal to write, inside the block, into a UsageError."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:  # not the system's: Hydra has errors of this class
+            raise
+        raise UsageError(f"{what} cannot be written: {error}. {cure}") from error
+
+
 def write_text(path: Path, text: str) -> None:
     """Replace a file with this text, atomically."""
     with replacing(path) as partial:
@@ -52,5 +63,5 @@ def check_version(version: int, path: Path) -> None:
     if version > FORMAT_VERSION:
         raise UsageError(
             f"{path} has format version {version}, and this runner reads up to "
-            f"{FORMAT_VERSION}. Upgrade the runner."
+            f"{FORMAT_VERSION}. Upgrade the runner from its checkout: git pull && pip install ."
         )

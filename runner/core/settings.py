@@ -2,13 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, Self, get_type_hints
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationError
 
 from runner.core.errors import UsageError, suggest
+from runner.core.peer_names import peer_hint
 from runner.core.schedules import Schedule
 
 
@@ -33,6 +34,10 @@ def _schedule_up_to(limit: float) -> PlainValidator:
 
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_no_bool)]
 CountOrZero = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_no_bool)]
+# How many atoms, quantiles, samples or inner iterations: each is held or traced in every update.
+Multiplicity = Annotated[Count, Field(le=10_000)]
+Horizon = Annotated[Count, Field(le=100_000)]
+Widths = Annotated[Sequence[Count], Field(max_length=1000)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_bool)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_bool)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_no_bool)]
@@ -86,7 +91,8 @@ def _check_names(
     prefix = f"{section}." if section else ""
     for name in given:
         if name not in known:
-            raise UsageError(f"{prefix}{name} is not a setting. {suggest(name, known, prefix)}")
+            hint = peer_hint(prefix + name) or suggest(name, known, prefix)
+            raise UsageError(f"{prefix}{name} is not a setting. {hint}")
     for name in required:
         if name not in given:
             raise UsageError(f"{prefix}{name} is missing. Add +{prefix}{name}=VALUE.")

@@ -4,9 +4,11 @@ A job runs inside Hydra, so that `hydra.job.chdir`, `hydra.job.env_set` and Hydr
 apply to it.
 """
 
+import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 
 import hydra
 import yaml
@@ -18,7 +20,10 @@ from runner.config.compose import Job, job_of
 from runner.config.messages import plain_errors
 from runner.config.overrides import first_choice, prepared, split_flags
 from runner.config.sweeps.watcher import SweepRequested
+from runner.core.files import writing
+from runner.core.passwords import redact
 from runner.launch.rerun import flags_for
+from runner.runs.folder import ANOTHER_FOLDER
 
 _SWEEP_HOOK = "++hydra.callbacks.sweep._target_=runner.config.sweeps.SweepWatcher"
 
@@ -46,12 +51,27 @@ def run_hydra(arguments: Sequence[str], train: Callable[[Job], None]) -> SweepRe
             words = [*map(first_choice, overrides), _SWEEP_HOOK]
         sys.argv[1:] = [*words, *flags_for(flags, overrides)]
         try:
-            hydra.main(None, sources.PRIMARY, sources.HYDRA_VERSION)(main)()
+            with _printing_no_password(flags), writing("The run's folder", ANOTHER_FOLDER):
+                hydra.main(None, sources.PRIMARY, sources.HYDRA_VERSION)(main)()
         except SweepRequested as sweep:
             return SweepRequested(sweep.config, sweep.loader, overrides)
     if failures:
         raise failures[0]
     return None
+
+
+@contextmanager
+def _printing_no_password(flags: Sequence[str]) -> Iterator[None]:
+    """Hold back what Hydra prints of a config, and print it without passwords."""
+    if not any(flag.startswith(("--cfg", "--info")) or flag in ("-c", "-i") for flag in flags):
+        yield
+        return
+    printed = io.StringIO()
+    try:
+        with redirect_stdout(printed):
+            yield
+    finally:
+        print(redact(printed.getvalue()), end="")
 
 
 def _adjust_launchers() -> None:

@@ -52,14 +52,20 @@ class SavedRun:
         if self.folder.is_sweep():
             raise UsageError(f"{self.folder.path} is a sweep. Name one of the runs in it.")
         try:
-            config: Config = yaml.safe_load(file.read_bytes())
-        except (OSError, yaml.YAMLError) as error:
+            config = yaml.safe_load(file.read_bytes())
+        except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
             raise UsageError(f"{file} cannot be read: {error}") from error
+        if not isinstance(config, dict):
+            raise UsageError(f"{file} is empty, or holds no settings. Put back a copy of it.")
         return config
 
     def config(self) -> dict[str, Any]:
         """Return the checked config, and make the modules and the envs that it names findable."""
-        config = check_outline(self.as_saved())
+        saved = self.as_saved()
+        try:
+            config = check_outline(saved)
+        except UsageError as error:
+            raise UsageError(f"{self.folder.config_file} is not sound: {error}") from error
         make_importable(Path.cwd())
         make_importable(Path(self.folder.about()["project"]), first=True)
         own_envs.register_from(self.folder.path)

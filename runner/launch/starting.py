@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from runner.config import changes
 from runner.config.compose import Job, compose
 from runner.config.later_keys import later_keys
-from runner.config.overrides import key_of
+from runner.config.overrides import key_of, quoted
 from runner.config.passwords import with_passwords
 from runner.config.schema import Config, check_outline
 from runner.config.sources import make_importable
 from runner.config.targets import targets_in
 from runner.config.values import with_changes
 from runner.core.errors import UsageError
+from runner.core.files import writing
 from runner.core.passwords import redact, secrets_in
 from runner.core.trees import with_values, without_keys
 from runner.launch import own_envs
@@ -28,7 +29,7 @@ from runner.launch.dataset_env import with_env_of_dataset
 from runner.launch.saved import SavedRun, save_config
 from runner.launch.trackers import with_resolved_trackers
 from runner.runs import provenance
-from runner.runs.folder import RunFolder, remove_if_empty
+from runner.runs.folder import ANOTHER_FOLDER, RunFolder, remove_if_empty
 from runner.runs.result import Result
 from runner.tracking.feed import Feed, start_worker
 
@@ -99,9 +100,11 @@ def start(job: Job) -> Iterator[Launch]:
         cleanup.enter_context(own.owned())
         _refuse_if_taken(own)  # by a process that was quicker
         if ranks.rank() == 0:
-            own_envs.save_named(folder.path, config)
-            save_config(folder, config)
-            folder.create({"name": name, "ranks": ranks.size()} | _about(job))
+            about = {"name": name, "ranks": ranks.size()} | _about(job)
+            with writing("The run's folder", ANOTHER_FOLDER):
+                own_envs.save_named(folder.path, config)
+                save_config(folder, config)
+                folder.create(about)
         ranks.gather(None)
         yield _tracked(Launch(loop, folder), config, secrets_in(config["tracker"]), cleanup)
 
@@ -137,6 +140,7 @@ def _about(job: Job) -> dict[str, Any]:
 def resumed_config(run: SavedRun, overrides: Sequence[str]) -> tuple[Config, list[str]]:
     """Return the saved config with the overrides, and the keys that they change."""
     config, original = run.config(), run.folder.about()["overrides"]
+    overrides = [word if word in original else quoted(word) for word in overrides]
     # Users repeat their first command with resume= added. Its choices of groups are no change.
     repeated = [w for w in overrides if w in original and "." not in w.partition("=")[0]]
     repeated += [
@@ -188,8 +192,9 @@ def resume(
         if ranks.rank() == 0:
             # An old run stays without later keys, so that its first command still matches it.
             later = later_keys(config, run.as_saved()).keys() - set(changed)
-            own_envs.save_named(folder.path, config)  # a copy that was lost, and is given again
-            save_config(folder, without_keys(config, later))
+            with writing("The run's folder", "Free some space, or resume a copy of it."):
+                own_envs.save_named(folder.path, config)  # a copy that was lost, and is given again
+                save_config(folder, without_keys(config, later))
         known = secrets_in([*secrets, *(word.partition("=")[2] for word in overrides)])
         yield _tracked(Launch(loop, folder), config, known, cleanup)
 

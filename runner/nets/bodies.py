@@ -6,7 +6,14 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from runner.nets.layers import Activation, Members, activated, linear_layer, norm_layer
+from runner.nets.layers import (
+    Activation,
+    Members,
+    activated,
+    check_weight_count,
+    linear_layer,
+    norm_layer,
+)
 
 _EXPANSION = 4
 
@@ -33,6 +40,8 @@ def residual(
     `sizes` are the input's, and then the same width for each block.
     """
     inputs, width, *_ = sizes
+    blocks = [_EXPANSION * width, width] * len(sizes[1:])
+    check_weight_count([inputs, width, *blocks, outputs or 0], members)
     linear = functools.partial(linear_layer, members=members, single=single)
     stack = nn.Sequential(linear(inputs, width))
     for _ in sizes[1:]:

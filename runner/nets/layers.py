@@ -9,8 +9,11 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from runner.core.errors import UsageError
+from runner.core.memory import check_fits
 from runner.nets.encoders import Obs
 
+_MOST_WEIGHTS = 500_000_000
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu", "mish"]
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
@@ -55,6 +58,15 @@ class Members(nn.ModuleList):
         return torch.stack([member(x) for member in self])
 
 
+def check_weight_count(sizes: Sequence[int], members: int | None) -> None:
+    """Refuse linear layers between these sizes, before any is made, if they are too large."""
+    count = (members or 1) * sum(inputs * size for inputs, size in itertools.pairwise(sizes))
+    what, cure = f"A network of {count:,} weights", "Lower policy.hidden_sizes."
+    if count > _MOST_WEIGHTS:
+        raise UsageError(f"{what} is past the limit of {_MOST_WEIGHTS:,}. {cure}")
+    check_fits(4 * count, what, cure)
+
+
 def linear_layer(
     inputs: int, size: int, *, members: int | None, single: Callable[[int, int], nn.Module]
 ) -> nn.Module:
@@ -88,6 +100,7 @@ def mlp(
     `sizes` are the input's and the hidden layers'. Without `outputs`, it ends at the last.
     """
     linear = functools.partial(linear_layer, members=members, single=single)
+    check_weight_count([*sizes, outputs or 0], members)
     stack = nn.Sequential()
     for inputs, size in itertools.pairwise(sizes):
         stack.append(linear(inputs, size))

@@ -11,8 +11,10 @@ from runner.core.settings import (
     TAKES_AN_ARGUMENT,
     Count,
     CountOrZero,
+    Multiplicity,
     NonNegative,
     Scheduled,
+    Widths,
     check_settings,
 )
 from runner.nets import Rate
@@ -49,7 +51,7 @@ class NeuralPolicy(Policy):
     def __init__(
         self,
         *env_spaces: Space,
-        hidden_sizes: Sequence[Count],
+        hidden_sizes: Widths,
         activation: Activation,
         layer_norm: bool,
         encoder: Literal["impala", "minatar"] | Callable[[Space], nn.Module] | None,
@@ -61,7 +63,7 @@ class NeuralPolicy(Policy):
         dropout: Dropout = None,
         encoder_lr: Scheduled | None = None,
         memory: CellName | None = None,
-        memory_size: Count | None = None,
+        memory_size: Multiplicity | None = None,
         memory_inputs: list[Feedback] | None = None,
         sequence_length: Annotated[Count, Field(le=_MOST_STEPS)] | None = None,
         burn_in: Annotated[CountOrZero, Field(le=_MOST_STEPS)] | None = None,

@@ -1,12 +1,12 @@
 """The settings of policies whose critics may differ from their actor."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from torch import nn
 
-from runner.core.settings import Count
+from runner.core.settings import Widths
 from runner.core.spaces.hiding import paths_named, space_without
 from runner.nets.sharing import Blinkered, Borrowed, Shared
 from runner.policies.base import Space
@@ -23,7 +23,7 @@ class WithCritics(NeuralPolicy):
         self,
         *env_spaces: Space,
         critic_body: Body = None,
-        critic_hidden_sizes: Sequence[Count] | None = None,
+        critic_hidden_sizes: Widths | None = None,
         critic_dropout: Dropout = None,
         critic_only: list[str] | None = None,
         shared_encoder: bool | None = None,

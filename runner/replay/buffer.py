@@ -189,21 +189,14 @@ class Buffer(Rings):
 
     def draw(self, sample: Sample, rng: np.random.Generator) -> None:
         """Choose the sample's indices: uniformly, with replacement."""
-        sizes = self._sizes()
-        total = sum(sizes)
+        _, ends, gaps, total = self._fill()
         if not total:
             raise ValueError("the buffer is empty")
         draws = rng.random(out=sample._draws)
         draws *= total
         sample.indices[:] = draws
-        if len(sizes) > 1 and total < len(self.rows):
-            ends, gaps = self._gaps(sizes)
+        if self.num_envs > 1 and total < len(self.rows):
             sample.indices += gaps[ends.searchsorted(sample.indices, side="right")]
-
-    def _gaps(self, sizes: list[int]) -> tuple[Array, Array]:
-        """For each ring, the rows stored up to its end, and the empty places before its start."""
-        ends = np.cumsum(sizes)
-        return ends, np.arange(len(sizes)) * self._capacity - (ends - sizes)
 
     def _draw_finished(self, sample: Sample, rng: np.random.Generator) -> None:
         left_out = np.sort(self.unfinished())
@@ -212,7 +205,7 @@ class Buffer(Rings):
         self._draw_without(left_out, sample, rng)
 
     def _draw_without(self, left_out: Array, sample: Sample, rng: np.random.Generator) -> None:
-        ends, gaps = self._gaps(self._sizes())
+        _, ends, gaps, _ = self._fill()
         skipped = left_out - gaps[left_out // self._capacity]
         ranks = rng.integers(len(self) - len(left_out), size=len(sample.indices))
         ranks += (skipped - np.arange(len(skipped))).searchsorted(ranks, side="right")
@@ -253,7 +246,7 @@ class Buffer(Rings):
 
     def _save_layout(self, file: Any) -> None:
         """Write what it takes to put each row back in its place."""
-        sizes, indices, group = np.array(self._sizes()), self.indices(), file.create_group("buffer")
+        sizes, indices, group = self._fill().sizes, self.indices(), file.create_group("buffer")
         file.attrs["env"], file["seams"] = json.dumps(None), np.cumsum(sizes[sizes > 0]) - 1
         group.attrs.update(size=len(self.rows), extras=json.dumps(list(self.extras)))
         group["added"] = list(self._added)

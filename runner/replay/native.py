@@ -45,7 +45,7 @@ def drawer(sampler: Sampler, uniform: Array) -> NativeCall | None:
     buffer, indices, allowed = sampler.buffer, sampler.sample.indices, sampler._allowed
     if type(sampler) is not Sampler or not _is_plain(buffer, "draw"):
         return None
-    room = np.zeros(buffer.num_envs, np.int64)
+    room = np.zeros(2 * buffer.num_envs, np.int64)
     among = allowed, 0 if allowed is None else len(allowed)
     return _call("draw_rows", *_rings(buffer), uniform, indices, len(indices), room, *among)
 

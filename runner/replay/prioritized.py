@@ -41,7 +41,7 @@ class PrioritizedBuffer(Buffer):
         self._sumtree, self._tree = sumtree, sumtree.empty(len(self.rows))
         self._leaves = self._tree[len(self._tree) // 2 :]  # priorities, to the power of alpha
         self._highest = 1.0
-        self._entered = list(self._added)
+        self._entered = self._added.tobytes()
 
     @property
     def alpha(self) -> float:
@@ -50,22 +50,23 @@ class PrioritizedBuffer(Buffer):
     def clear(self) -> None:
         super().clear()
         self._tree.fill(0)
-        self._highest, self._entered = 1.0, list(self._added)
+        self._highest, self._entered = 1.0, self._added.tobytes()
 
     def _enter_new_rows(self) -> None:
         """Left until the tree is needed, so that adding costs what it does without one."""
-        if self._entered == self._added.tolist():
+        if self._entered == self._added.tobytes():
             return
-        capacity = self._capacity
-        for env_id, added in enumerate(self._added):
-            serial = max(self._entered[env_id], added - capacity)
+        capacity, entered = self._capacity, np.frombuffer(self._entered, np.int64)
+        for env_id in (entered != np.asarray(self._added)).nonzero()[0].tolist():
+            added = self._added[env_id]
+            serial = max(int(entered[env_id]), added - capacity)
             while serial < added:
                 count = min(added - serial, capacity - serial % capacity)
                 start = self._place(env_id, serial)
                 self._leaves[start : start + count] = self._highest
                 self._sumtree.refresh(self._tree, start, start + count)
                 serial += count
-        self._entered = list(self._added)
+        self._entered = self._added.tobytes()
 
     def chances(self, indices: ArrayLike) -> Array:
         """Return how likely one draw is to choose each of these rows."""
@@ -134,4 +135,4 @@ class PrioritizedBuffer(Buffer):
     def _take_up(self, highest: float, beta: float) -> None:
         """Carry on from leaves that have been filled in."""
         self._sumtree.refresh(self._tree, 0, len(self._leaves))
-        self._highest, self.beta, self._entered = highest, beta, list(self._added)
+        self._highest, self.beta, self._entered = highest, beta, self._added.tobytes()

@@ -34,7 +34,7 @@ struct Draw {
   const double* uniform;
   Word* indices;
   Word count;
-  Word* ends;           // room for a number for each env
+  Word* ends;           // for each env, the rows stored up to its ring's end, and then its `added`
   const Word* allowed;  // the rows to draw from, if not all
   Word allowed_count;
 };
@@ -42,9 +42,12 @@ struct Draw {
 extern "C" int draw_rows(const Draw* given) {
   const Draw d = *given;
   const Rings r = d.rings;
-  Word total = 0;
-  for (Word env = 0; env < r.num_envs; env++)
-    d.ends[env] = total += least(r.added[env], r.capacity);
+  Word* const summed = d.ends + r.num_envs;
+  if (__builtin_memcmp(summed, r.added, r.num_envs * sizeof(Word))) {
+    for (Word env = 0, sum = 0; env < r.num_envs; env++)
+      d.ends[env] = sum += least(summed[env] = r.added[env], r.capacity);
+  }
+  Word total = d.ends[r.num_envs - 1];
   const bool has_gaps = r.num_envs > 1 && total < r.num_envs * r.capacity;
   if (d.allowed) total = d.allowed_count;
   if (!total) return 1;

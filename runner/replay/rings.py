@@ -1,7 +1,7 @@
 """Where a buffer's rows lie: a ring for each env, and the episodes within it."""
 
 from array import array as whole_numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,15 @@ from runner.core.dirty_rows import with_write_count
 from runner.core.memory import fill_from, pieces
 from runner.core.spaces import Array
 from runner.core.spaces.records import as_bytes
+
+
+class _Fill(NamedTuple):
+    """For each ring, its rows, those stored up to its end, and the empty places before it."""
+
+    sizes: Array
+    ends: Array
+    gaps: Array
+    total: int
 
 
 class Rings:
@@ -28,16 +37,26 @@ class Rings:
         self._capacity = len(rows) // num_envs
         # C++ shares it, so it is only changed in place. NumPy's elements would be slow to read.
         self._added = whole_numbers("q", [0] * num_envs)
+        self._last_fill: tuple[bytes, Any] = b"", None
 
     def _set_added(self, counts: list[int]) -> None:
         memoryview(self._added)[:] = memoryview(whole_numbers("q", counts))
 
     def __len__(self) -> int:
-        return sum(self._sizes())
+        return self._fill().total
+
+    def _fill(self) -> _Fill:
+        """Return how full the rings are. Many draws between two steps share one answer."""
+        if (added := self._added.tobytes()) != self._last_fill[0]:
+            sizes = np.minimum(np.frombuffer(added, np.int64), self._capacity)
+            ends = sizes.cumsum()
+            gaps = np.arange(self.num_envs) * self._capacity - (ends - sizes)
+            self._last_fill = added, _Fill(sizes, ends, gaps, int(ends[-1]))
+        return self._last_fill[1]
 
     def _sizes(self) -> list[int]:
-        capacity = self._capacity
-        return [added if added < capacity else capacity for added in self._added]
+        sizes: list[int] = self._fill().sizes.tolist()
+        return sizes
 
     def _place(self, env_id: int, serial: Any) -> Any:
         """The index of the env's row with this number, counted from its first ever."""
@@ -50,7 +69,7 @@ class Rings:
             raise IndexError(f"indices must be whole numbers, not {array.dtype}")
         array = array.astype(np.int64)
         env_ids, places = np.divmod(array, self._capacity)
-        sizes = np.take(self._sizes(), env_ids, mode="clip")
+        sizes = self._fill().sizes.take(env_ids, mode="clip")
         empty = (array < 0) | (array >= len(self.rows)) | (places >= sizes)
         if empty.any():
             raise IndexError(f"the buffer has no row at index {array[empty][0]}")
@@ -71,7 +90,7 @@ class Rings:
         env_ids = indices // capacity
         starts = env_ids * capacity
         # Rings are a whole number of capacities apart, so the start drops out of the remainder.
-        later = (np.array(self._added)[env_ids] - 1 - indices) % capacity
+        later = (np.asarray(self._added)[env_ids] - 1 - indices) % capacity
         window = starts + (indices + steps) % capacity
         inside = steps <= later
         ends = self._ends_episode(window[:-1])
@@ -97,15 +116,15 @@ class Rings:
         """Return each row's predecessor in its episode, or the row itself if none is stored."""
         rows, capacity = self.checked(indices), self._capacity
         env_ids, places = np.divmod(rows, capacity)
-        oldest = (np.array(self._added) - self._sizes()) % capacity
+        oldest = (np.asarray(self._added)[env_ids] - self._fill().sizes[env_ids]) % capacity
         before = env_ids * capacity + (places - 1) % capacity
-        first: Array = (places == oldest[env_ids]) | self._ends_episode(before)
+        first: Array = (places == oldest) | self._ends_episode(before)
         return np.where(first, rows, before)
 
     def shifted(self, indices: Array, steps: Array) -> Array:
         """Return the rows that many places on in their rings, the oldest after the newest."""
         env_ids, places = np.divmod(indices, self._capacity)
-        moved: Array = indices - places + (places + steps) % np.take(self._sizes(), env_ids)
+        moved: Array = indices - places + (places + steps) % self._fill().sizes[env_ids]
         return moved
 
     def unfinished(self) -> Array:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from runner.core.errors import UsageError
+from runner.core.errors import UsageError, require
 from runner.core.files import replacing
 from runner.report import formats, table
 from runner.report.evaluated import Scores
@@ -25,6 +25,8 @@ def check_output(path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in _KINDS:
         raise UsageError(f"{path}: a report's name ends in {', '.join(sorted(_KINDS))}.")
+    if suffix == ".html":
+        require("plotly", "report", "A report as a page")
     if path.exists():
         content = path.read_bytes() if path.is_file() else b""
         starts = tuple(each.encode() for each in _STARTS.get(suffix, ()))

@@ -3,8 +3,8 @@
 from importlib import resources
 
 import jinja2
-from plotly.offline import get_plotlyjs
 
+from runner.core.errors import import_extra
 from runner.report import curves, diagnostics, labels, plots, table
 from runner.report.comparison import Comparison
 from runner.report.evaluated import Scores
@@ -46,5 +46,5 @@ def as_page(report: Report, scores: Scores, maker: str) -> str:
         meanings=meanings,
         differing=labels.differing([group.settings for group in report.groups]),
         plots=drawn,
-        plotly=get_plotlyjs(),
+        plotly=import_extra("plotly.offline", "report", "A report as a page").get_plotlyjs(),
     )

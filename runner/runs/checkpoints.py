@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections import deque
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from runner.runs.folder import RunFolder
 log = logging.getLogger(__name__)
 
 _INTERIM = "-interim.npz"  # it sorts before a lasting checkpoint of its step
+_KEPT_PER_DELETED = 4  # so unused blocks add a quarter at most
 
 
 class Best(NamedTuple):
@@ -29,6 +31,9 @@ class Checkpoints:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._blocks = BlockStore(folder.checkpoints / "blocks")
+        self._lasting: deque[Path] | None = None  # oldest first; read at the first save
+        self._interim: set[Path] = set()
+        self._deleted = 0  # checkpoints whose blocks may still be there
 
     def files(self) -> list[Path]:
         """Return the checkpoints' files, oldest first."""
@@ -50,14 +55,39 @@ class Checkpoints:
         if "buffer" in trainer:
             trainer["buffer"], names = self._blocks.store(trainer["buffer"])
         save_tree(file, {**state, "trainer": trainer, "block_files": names})
-        lasting = [each for each in self.files() if not each.name.endswith(_INTERIM)]
-        for old in set(self.files()) - {file, *lasting[-keep:]}:
-            old.unlink()
-        for other in set(self._folder.checkpoints.rglob("step-*.npz")) - {file}:
-            with contextlib.suppress(DamagedError):
-                names += load_tree(other, only=("block_files",))["block_files"]
-        self._blocks.keep_only(set(names))
+        self._prune(file, names, keep)
         return file
+
+    def _prune(self, newest: Path, its_blocks: list[str], keep: int) -> None:
+        """Delete the checkpoints that `newest` has outdated, and in time the blocks of those.
+
+        Only now and then is the folder read, so that a save costs the same however many stay.
+        """
+        is_first = self._lasting is None
+        if self._lasting is None:
+            files = [file for file in self.files() if file != newest]
+            self._lasting = deque(file for file in files if not file.name.endswith(_INTERIM))
+            self._interim = set(files) - set(self._lasting)
+        outdated, self._interim = self._interim - {newest}, set()
+        if newest.name.endswith(_INTERIM):
+            self._interim.add(newest)
+        elif not self._lasting or self._lasting[-1] != newest:
+            self._lasting.append(newest)
+        while len(self._lasting) > keep:
+            outdated.add(self._lasting.popleft())
+        for file in outdated:
+            file.unlink(missing_ok=True)
+        self._deleted += len(outdated)
+        if is_first or _KEPT_PER_DELETED * self._deleted >= len(self._lasting):
+            self._deleted = 0
+            self._blocks.keep_only({*its_blocks, *self._blocks_of_others(newest)})
+
+    def _blocks_of_others(self, newest: Path) -> set[str]:
+        names = set[str]()
+        for other in set(self._folder.checkpoints.rglob("step-*.npz")) - {newest}:
+            with contextlib.suppress(DamagedError):
+                names.update(load_tree(other, only=("block_files",))["block_files"])
+        return names
 
     def save_best(self, best: Best, agent: dict[str, Any]) -> None:
         """Write the best agent's file."""
@@ -93,6 +123,7 @@ class Checkpoints:
 
     def set_aside_after(self, step: int) -> None:
         """Move later checkpoints away, since their history is about to be written again."""
+        self._lasting = None
         for file in self.files():
             if file > self._file(step):
                 aside = file.parent / "set-aside"

@@ -15,6 +15,8 @@ from runner.core.errors import UsageError
 from runner.core.files import PARTIAL_SUFFIX, read_json, write_json
 from runner.runs.result import Result
 
+ANOTHER_FOLDER = "Free some space, or choose another folder with hydra.run.dir=FOLDER."
+
 
 class RunFolder:
     """The files of one run.
@@ -97,7 +99,7 @@ class RunFolder:
                 f"Another process is training in {self.path}. Stop it first."
             ) from None
         except OSError as error:
-            raise UsageError(f"The run folder cannot be written: {error}") from error
+            raise UsageError(f"The run's folder cannot be written: {error}.") from error
         try:
             for leftover in self.checkpoints.rglob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()

@@ -53,11 +53,6 @@ def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """Print the lines. It is no error if the reader, such as `head`, leaves early."""
+    """Print the lines, with escapes for what the terminal's encoding lacks."""
     text, encoding = "".join(f"{line}\n" for line in lines), sys.stdout.encoding or "utf-8"
-    try:
-        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # Python flushes once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))

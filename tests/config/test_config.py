@@ -180,7 +180,7 @@ def test_a_loosely_saved_experiment_is_the_same_run(saved):
 @pytest.mark.parametrize(
     ("text", "encoding", "message"),
     [
-        (EXPERIMENT, "utf-16", "not UTF-8"),
+        (EXPERIMENT + "# é\n", "cp1252", "not UTF-8"),
         (EXPERIMENT.replace("  lr", "\tlr"), "utf-8", "line 10"),
         (EXPERIMENT + "policy:\n  gamma: 0.5\n", "utf-8", "duplicate key"),
         (
@@ -192,7 +192,7 @@ def test_a_loosely_saved_experiment_is_the_same_run(saved):
         ("- 1\n", "utf-8", "not a list"),
         ("#" * 2_000_000, "utf-8", "larger than"),
     ],
-    ids=["utf-16", "tab", "twice", "typo", "choice", "list", "huge"],
+    ids=["cp1252", "tab", "twice", "typo", "choice", "list", "huge"],
 )
 def test_a_faulty_experiment_is_refused(text, encoding, message):
     write("conf/experiment/bad.yaml", text, encoding)

@@ -1,3 +1,6 @@
+import runpy
+import sys
+
 import numpy as np
 import pytest
 from helpers import SMALL, SPY, assert_same_run, interrupted, resume, train, weights
@@ -92,3 +95,20 @@ class Silent(DQN):
 def test_a_policy_that_reports_no_errors_is_refused():
     with pytest.raises(runner.UsageError, match="Silent returns none"):
         train(RUN, "policy._target_=test_prioritized.Silent")
+
+
+@given(st.integers(1, 300), st.integers(0, 99))
+def test_the_tree_has_the_same_bits_without_numba(leaves, seed):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "numba", None)
+        plain = runpy.run_path(sumtree.__file__)
+    assert (plain["numba"], sumtree.numba.__name__) == (None, "numba")
+    results = []
+    for module in (plain, vars(sumtree)):
+        rng, tree, found = np.random.default_rng(seed), sumtree.empty(leaves), np.zeros(40, int)
+        tree[len(tree) // 2 :][:leaves] = rng.random(leaves)
+        module["refresh"](tree, 0, leaves)
+        module["assign"](tree, rng.integers(leaves, size=50), rng.random(50))  # with repeats
+        module["find"](tree, rng.random(40), found)
+        results.append((tree.tobytes(), found.tolist()))
+    assert results[0] == results[1]

@@ -71,6 +71,38 @@ def test_every_kept_checkpoint_comes_back_whole(changes):
         assert np.array_equal(checkpoints.load(file)["trainer"]["buffer"]["rows"], copy)
 
 
+@settings(max_examples=25)
+@given(st.integers(1, 9), st.lists(st.sampled_from("lllirs"), min_size=1, max_size=30))
+def test_just_the_newest_stay_with_their_blocks(keep, events):
+    """Lasting, interim, after a restart, or at the same step again."""
+    shutil.rmtree("checkpoints", ignore_errors=True)
+    checkpoints, step, lasting = Checkpoints(RunFolder(Path())), 0, {}
+    for number, event in enumerate(events):
+        checkpoints = Checkpoints(RunFolder(Path())) if event == "r" else checkpoints
+        step += event != "s"
+        state = {"trainer": {"buffer": np.full(10_000, number)}}
+        file = checkpoints.save(step, state, keep, interim=event == "i")
+        lasting |= {} if event == "i" else {file: number}
+        expected = dict(list(lasting.items())[-keep:]) | {file: number}
+        assert checkpoints.files() == sorted(expected)
+    for file, number in expected.items():
+        assert np.asarray(checkpoints.load(file)["trainer"]["buffer"])[-1] == number
+
+
+@pytest.mark.parametrize("keep", [1000, 40])
+def test_a_save_reads_few_others_however_many_stay(keep, monkeypatch):
+    reads = []
+    monkeypatch.setattr(
+        "runner.runs.checkpoints.load_tree",
+        lambda *given, **named: reads.append(given) or archive.load_tree(*given, **named),
+    )
+    checkpoints = Checkpoints(RunFolder(Path()))
+    for step in range(120):
+        checkpoints.save(step, {"trainer": {"buffer": np.full(8192, step)}}, keep)
+    assert len(reads) <= 4 * 120
+    assert len(list(Path("checkpoints/blocks").iterdir())) <= 1.25 * len(checkpoints.files())
+
+
 def random_rows(buffer, count, rng):
     rows = np.zeros(count, buffer.row_type)
     for side in ("obs", "next_obs"):

@@ -5,7 +5,13 @@ from typing import Any, ClassVar
 from gymnasium import spaces
 from torch import Tensor
 
-from runner.core.settings import Count, Fraction, Scheduled, ScheduledFraction
+from runner.core.settings import (
+    Fraction,
+    Horizon,
+    Multiplicity,
+    Scheduled,
+    ScheduledFraction,
+)
 from runner.nets import Network, Rate, Target
 from runner.nets.actions import action_map_for
 from runner.nets.diagnostics import note
@@ -38,9 +44,9 @@ class ActorCritic(WithCritics):
         self,
         *env_spaces: Space,
         gamma: Fraction,
-        n_step: Count,
+        n_step: Horizon,
         tau: ScheduledFraction,
-        num_critics: Count,
+        num_critics: Multiplicity,
         critic_lr: Scheduled | None,
         **settings: Any,
     ) -> None:

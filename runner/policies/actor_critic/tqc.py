@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from runner.core.settings import Count, CountOrZero
+from runner.core.settings import CountOrZero, Multiplicity
 from runner.nets import Network, Target
 from runner.nets.diagnostics import note
 from runner.policies.actor_critic.sac import SAC
@@ -27,7 +27,7 @@ class TQC(SAC):
     def __init__(
         self,
         *env_spaces: Space,
-        num_quantiles: Count,
+        num_quantiles: Multiplicity,
         dropped_quantiles: CountOrZero,
         **settings: Any,
     ) -> None:

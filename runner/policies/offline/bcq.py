@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from runner.core.settings import Count, Fraction
+from runner.core.settings import Fraction, Multiplicity
 from runner.nets import Network, Target
 from runner.nets.distributions import Categorical, Gaussian
 from runner.policies.actor_critic.base import ActorCritic
@@ -37,7 +37,7 @@ class BCQ(ActorCritic):
         self,
         *env_spaces: Space,
         threshold: Fraction,
-        num_samples: Count,
+        num_samples: Multiplicity,
         max_perturbation: Fraction,
         min_q_weight: Fraction,
         **settings: Any,

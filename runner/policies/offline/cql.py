@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from runner.core.settings import Count, Number, Positive, Scheduled
+from runner.core.settings import Multiplicity, Number, Positive, Scheduled
 from runner.core.spaces.masks import choice_count
 from runner.nets import Rate
 from runner.nets.distributions import Categorical
@@ -33,7 +33,7 @@ class CQL(SoftActorParts):
         conditioned_sigma: bool,
         conservative_weight: Scheduled,
         target_gap: Number | None,
-        num_samples: Count,
+        num_samples: Multiplicity,
         **settings: Any,
     ) -> None:
         super().__init__(*env_spaces, **settings)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from runner.core.settings import Count
+from runner.core.settings import Multiplicity
 from runner.nets import Network, Target
 from runner.nets.distributions import Categorical, Distribution
 from runner.policies.base import Batch, Losses, Noise, Obs, Space
@@ -24,7 +24,7 @@ class CRR(WeightedRegression):
         self,
         *env_spaces: Space,
         weighting: Literal["exp", "binary"],
-        num_samples: Count,
+        num_samples: Multiplicity,
         **settings: Any,
     ) -> None:
         super().__init__(*env_spaces, **settings)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner.core.settings import Count, Scheduled
+from runner.core.settings import Count, Multiplicity, Scheduled
 from runner.nets import Rate
 from runner.nets.distributions import Distribution
 from runner.policies.base import Losses, Noise, Space, Update
@@ -37,7 +37,7 @@ class NaturalGradient(PolicyGradient):
     def __init__(
         self,
         *env_spaces: Space,
-        cg_iterations: Count,
+        cg_iterations: Multiplicity,
         damping: Scheduled,
         critic_steps: Count,
         **settings: Any,

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from runner.core import ranks
-from runner.core.settings import Count, Positive, Scheduled
+from runner.core.settings import Multiplicity, Positive, Scheduled
 from runner.nets import Rate
 from runner.policies.base import Losses, Noise, Space, Update
 from runner.policies.on_policy import Minibatch, Rollout
@@ -33,7 +33,7 @@ class TRPO(NaturalGradient):
         *env_spaces: Space,
         max_kl: Scheduled,
         backtrack_ratio: Annotated[Positive, Field(lt=1)],
-        max_backtracks: Count,
+        max_backtracks: Multiplicity,
         **settings: Any,
     ) -> None:
         super().__init__(*env_spaces, **settings)

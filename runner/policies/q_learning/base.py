@@ -8,7 +8,13 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from runner.core.settings import Count, Fraction, Positive, ScheduledFraction
+from runner.core.settings import (
+    Count,
+    Fraction,
+    Horizon,
+    Positive,
+    ScheduledFraction,
+)
 from runner.core.spaces.masks import choice_sizes
 from runner.nets import Rate, Target
 from runner.nets.layers import Dueling, Network
@@ -33,7 +39,7 @@ class QLearning(NeuralPolicy):
         self,
         *env_spaces: Space,
         gamma: Fraction,
-        n_step: Count,
+        n_step: Horizon,
         epsilon: ScheduledFraction,
         double: bool,
         dueling: bool,

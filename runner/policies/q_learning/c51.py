@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from runner.core.settings import Count, Number
+from runner.core.settings import Multiplicity, Number
 from runner.nets.diagnostics import note
 from runner.nets.distributions import select_row
 from runner.policies.base import Batch, Noise, Obs, Space
@@ -37,7 +37,7 @@ class C51(QLearning):
     def __init__(
         self,
         *env_spaces: Space,
-        num_atoms: Annotated[Count, Field(ge=2)],
+        num_atoms: Annotated[Multiplicity, Field(ge=2)],
         v_min: Number,
         v_max: Number,
         **settings: Any,

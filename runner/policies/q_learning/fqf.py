@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from runner.core.settings import Count, Scheduled
+from runner.core.settings import Multiplicity, Scheduled
 from runner.nets import Rate
 from runner.nets.diagnostics import note
 from runner.nets.distributions import Categorical, select_row
@@ -38,8 +38,8 @@ class FQF(QLearning):
     def __init__(
         self,
         *env_spaces: Space,
-        num_quantiles: Annotated[Count, Field(ge=2)],
-        num_cosines: Count,
+        num_quantiles: Annotated[Multiplicity, Field(ge=2)],
+        num_cosines: Multiplicity,
         huber: bool,
         fraction_lr: Scheduled,
         fraction_entropy_coef: Scheduled,

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner.core.settings import Count
+from runner.core.settings import Multiplicity
 from runner.nets.diagnostics import note
 from runner.nets.distributions import select_row
 from runner.nets.implicit import ImplicitQuantiles
@@ -26,10 +26,10 @@ class IQN(QLearning):
     def __init__(
         self,
         *env_spaces: Space,
-        num_quantiles: Count,
-        num_target_quantiles: Count,
-        num_acting_quantiles: Count,
-        num_cosines: Count,
+        num_quantiles: Multiplicity,
+        num_target_quantiles: Multiplicity,
+        num_acting_quantiles: Multiplicity,
+        num_cosines: Multiplicity,
         huber: bool,
         **settings: Any,
     ) -> None:

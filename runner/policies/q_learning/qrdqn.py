@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from runner.core.settings import Count
+from runner.core.settings import Multiplicity
 from runner.nets.diagnostics import note
 from runner.nets.distributions import select_row
 from runner.policies.base import Batch, Noise, Obs, Space
@@ -23,7 +23,7 @@ class QRDQN(QLearning):
     fractions: Tensor
 
     def __init__(
-        self, *env_spaces: Space, num_quantiles: Count, huber: bool, **settings: Any
+        self, *env_spaces: Space, num_quantiles: Multiplicity, huber: bool, **settings: Any
     ) -> None:
         super().__init__(*env_spaces, **settings)
         self.huber = huber
