@@ -21,7 +21,7 @@ from runner.config.sweeps.watcher import SweepRequested
 from runner.core.errors import UsageError
 from runner.core.passwords import hide, redact
 from runner.core.trees import without_keys
-from runner.launch.trackers import with_resolved_trackers
+from runner.launch.trackers import as_digested, with_resolved_trackers
 from runner.sweeps import passwords
 from runner.sweeps.folder import Plan, SweepFolder
 
@@ -68,7 +68,8 @@ class Multirun:
             job = job_in(whole, lambda: self._job_folder(whole))
         config = check_outline(job.config)
         later = self._later_keys(config)
-        digest, config = _digest(whole, later), with_resolved_trackers(without_keys(config, later))
+        digest = _digest(whole, later)
+        config = with_resolved_trackers(without_keys(config, later), self.project, self.folder)
         passwords.share(config)
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         subfolder = os.path.relpath(job.folder, self.folder.path)
@@ -111,5 +112,5 @@ def with_callback(plan: Plan, name: str, section: dict[str, Any]) -> Plan:
 
 
 def _digest(whole: DictConfig, left_out: Iterable[str]) -> str:
-    text = redact(repr(without_keys(_plain(whole), ["hydra", *left_out])))
+    text = redact(repr(as_digested(without_keys(_plain(whole), ["hydra", *left_out]))))
     return hashlib.sha256(text.encode()).hexdigest()
