@@ -14,7 +14,7 @@ from runner.config.expansion import circle_of_defaults
 from runner.config.overrides import GROUPS, first_choice
 from runner.config.sources import own_hydra
 from runner.core import trees
-from runner.core.errors import UsageError, install_hint, suggest
+from runner.core.errors import UsageError, describe_error, install_hint, suggest
 from runner.core.peer_names import peer_hint
 
 _LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm", "ray")
@@ -30,6 +30,8 @@ def plain_errors(overrides: Sequence[str]) -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException) as error:
         raise UsageError(_explain(error, overrides)) from error
+    except (ValueError, AssertionError) as error:  # Hydra has no error of its own for some
+        raise UsageError(f"The config cannot be composed: {describe_error(error)}") from error
     except RecursionError:
         if circle := circle_of_defaults():
             raise UsageError(

@@ -69,6 +69,8 @@ def quoted(word: str) -> str:
     _check(key_of(word), value)
     if key in _PATHS and not value.startswith(("'", '"')):
         return f"{key}={_path(value, may_be_several=not key.startswith('hydra.'))}"
+    if key == "experiment" and value.isdecimal():  # Hydra takes no number for a file's name
+        return f"{key}={in_quotes(value)}"
     return word if value.isascii() else f"{key}={_TOKEN.sub(_with_letters_quoted, value)}"
 
 
@@ -77,6 +79,8 @@ def _check(key: str, value: str) -> None:
     steps = ((each in "[{(") - (each in "]})") for each in bare)
     if max(itertools.accumulate(steps), default=0) + key.count(".") > MOST_LEVELS:
         raise UsageError(f"{key[:100]} is nested more than {MOST_LEVELS} levels deep.")
+    if key in (*GROUPS, "preset") and re.search(r"[^/,]{250}", value):
+        raise UsageError(f"{key}={value[:100]}... is too long for the name of a file.")
     for number in re.findall(r"[\w.+-]+", value):
         if doubt := doubt_of_count(key, number):
             raise UsageError(f"{key}: {doubt}")

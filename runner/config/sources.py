@@ -141,7 +141,8 @@ def _is_default(entry: Any) -> bool:
         return isinstance(entry, str)
     [(group, choice)] = entry.items()
     names = choice if isinstance(choice, list) else [] if choice is None else [choice]
-    return all(isinstance(name, str) for name in (group, *names))
+    is_group = re.fullmatch(r"((override|optional) )*\S+", str(group))
+    return bool(is_group) and all(isinstance(name, str) for name in (group, *names))
 
 
 def _refuse_choices_as_values(config: DictConfig, file: Path) -> None:

@@ -2,17 +2,20 @@
 
 import difflib
 import importlib.util
+import re
 from collections.abc import Iterable
 from types import ModuleType
 
 from runner.core.passwords import redact
+
+_ENDLESS_WORD = re.compile(r"(?<!\S)(\S{100})\S{900,}")
 
 
 class ExplainedError(Exception):
     """An error whose message is all that the user needs. It holds no password."""
 
     def __init__(self, message: object = "") -> None:
-        super().__init__(str(redact(str(message))))
+        super().__init__(_ENDLESS_WORD.sub(r"\1...", redact(str(message))))
 
     def _render_traceback_(self) -> list[str]:
         """Return what IPython shows in place of the traceback."""

@@ -48,13 +48,23 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
 
 
+class _Entries(dict[str, Any]):
+    """What a JSON file holds. Asking for an entry that it lacks shows that it is damaged."""
+
+    path: Path
+
+    def __missing__(self, key: str) -> Any:
+        raise UsageError(f"{self.path} is damaged: it lacks {key}.")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """Return what `write_json` wrote. Refuse a file that is damaged or too new."""
     try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
-    except ValueError as error:
+        content = _Entries(**json.loads(path.read_bytes()))
+        check_version(content.pop("format_version", FORMAT_VERSION), path)
+    except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {error}") from error
-    check_version(content.pop("format_version", FORMAT_VERSION), path)
+    content.path = path
     return content
 
 

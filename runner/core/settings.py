@@ -9,6 +9,7 @@ import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationError
 
 from runner.core.errors import UsageError, suggest
+from runner.core.passwords import redact
 from runner.core.peer_names import peer_hint
 from runner.core.schedules import Schedule
 
@@ -124,7 +125,8 @@ def _refusal(key: str, value: Any, error: ValidationError, place: str | int) -> 
     reasons = dict.fromkeys(message.removeprefix("Value error, ") for message in messages)
     text = "; or ".join(reasons).replace("Input should", "it should")
     text = text.replace("be callable", "have a _target_")
-    return UsageError(f"{key}={'null' if value is None else value}: {text}.")
+    shown = redact("null" if value is None else str(value))
+    return UsageError(f"{key}={shown if len(shown) <= 200 else shown[:200] + '...'}: {text}.")
 
 
 def parameters_of(

@@ -1,20 +1,19 @@
 """A tree of plain data, arrays and tensors in one .npz file, read back without unpickling."""
 
 import json
-import zipfile
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.npyio import NpzFile
 
 from runner.core.errors import TrainingError, UsageError
 from runner.core.files import FORMAT_VERSION, check_version, replacing
 from runner.core.spaces import Array
-
-_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, ValueError, NotImplementedError, OSError)
 
 
 class DamagedError(UsageError):
@@ -31,13 +30,23 @@ def save_tree(path: Path, tree: dict[str, Any]) -> None:
 
 def load_tree(path: Path, only: tuple[str, ...] | None = None) -> dict[str, Any]:
     """Return what `save_tree` wrote, or `only` these of its top-level entries."""
+    with decoding(path), path.open("rb") as source, NpzFile(source, allow_pickle=False) as file:
+        index = json.loads(file["index"].tobytes())
+        check_version(index["format_version"], path)
+        entries = index["tree"]["dict"]
+        return {key: _decode(node, file) for key, node in entries if not only or key in only}
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Report any error inside the block as damage to this file: its decoders raise many kinds."""
     try:
-        with path.open("rb") as source, np.lib.npyio.NpzFile(source, allow_pickle=False) as file:
-            index = json.loads(file["index"].tobytes())
-            check_version(index["format_version"], path)
-            entries = index["tree"]["dict"]
-            return {key: _decode(node, file) for key, node in entries if not only or key in only}
-    except _DAMAGE as error:
+        yield
+    except UsageError:
+        raise
+    except MemoryError as error:  # the file may be sound, so no older one takes its place
+        raise UsageError(f"{path} does not fit into memory: {error}") from error
+    except Exception as error:
         raise DamagedError(f"{path} is damaged, or is not a checkpoint: {error}") from error
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runner.core.errors import UsageError
-from runner.runs.archive import DamagedError, load_tree, save_tree
+from runner.runs.archive import DamagedError, decoding, load_tree, save_tree
 from runner.runs.blocks import BlockStore
 from runner.runs.folder import RunFolder
 
@@ -104,7 +104,8 @@ class Checkpoints:
     def load(self, file: Path) -> dict[str, Any]:
         """Return a checkpoint's state, or raise DamagedError."""
         state = load_tree(file)
-        state["trainer"] = self._blocks.open(state["trainer"], state["block_files"])
+        with decoding(file):
+            state["trainer"] = self._blocks.open(state["trainer"], state["block_files"])
         return state
 
     def load_newest(self, up_to: int | None = None) -> dict[str, Any] | None:
