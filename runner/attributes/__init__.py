@@ -3,6 +3,6 @@
 Env workers use this, so it needs no torch. Nothing here is public.
 """
 
-from runner.attributes.tracker import Attributes, has_own_state
+from runner.attributes.tracker import Attributes, has_own_state, is_large
 
-__all__ = ["Attributes", "has_own_state"]
+__all__ = ["Attributes", "has_own_state", "is_large"]

@@ -15,11 +15,18 @@ _ABSENT = ("absent", None, "", None)
 _UNREAD = ("opaque", None, "", None)
 _DATA = ("array", "tensor", "number", "list", "tuple", "dict", "known", "view")
 _LARGEST_CONSTANT = 1 << 22  # bytes
+# The unit of work is the copy of one entry of a plain list or dict.
+_MOST_WORK, _WORK_PER_OBJECT, _BYTES_PER_WORK = 5000, 10, 400
 
 
 def has_own_state(holder: Any) -> bool:
     """Return whether the object's class has `state_dict` and `load_state_dict`."""
     return hasattr(type(holder), "state_dict") and hasattr(type(holder), "load_state_dict")
+
+
+def is_large(value: Any) -> bool:
+    """Return whether a value is one that `small_only` would leave out."""
+    return bool(Attributes({"": types.SimpleNamespace(value=value)}, small_only=True).left_out)
 
 
 class Attributes:
@@ -28,7 +35,8 @@ class Attributes:
     `known` objects are saved elsewhere, and only referred to. `counts` chooses among a holder's
     attributes. Of the holders in `trusted`, what cannot be saved is taken not to matter. Of those
     in `with_constants`, small tables of data are saved even if they have not changed. `saves_all`
-    is for holders that may have changed before they were first seen.
+    is for holders that may have changed before they were first seen. With `small_only`, an
+    attribute that has once been large is in `left_out` from then on, and is not read again.
     """
 
     def __init__(
@@ -39,12 +47,15 @@ class Attributes:
         trusted: Collection[str] = (),
         with_constants: Collection[str] = (),
         saves_all: bool = False,
+        small_only: bool = False,
     ) -> None:
+        self._small_only, self.left_out = small_only, set[tuple[str, str]]()
         self._holders, self._counts, self._trusted = holders, counts, trusted
         self._known = {**(known or {}), **holders}
         self._names = {id(value): name for name, value in self._known.items()}
         self._tensors: dict[int, Any] = {}
         self._first, encoder = self._encode(None)
+        self._leave_out_large(self._first, encoder)
         self._objects, self._origins = encoder.objects, encoder.paths
         for value in [*self._known.values(), *self._objects.values()]:
             if address := storage_of(value):
@@ -73,6 +84,8 @@ class Attributes:
                 vars(holder) if isinstance(holder, type | types.ModuleType) else fields_of(holder)
             )
             for name in sorted(filter(self._counts, fields)):
+                if (owner, name) in self.left_out:
+                    continue
                 encoder.nodes_left = nodes.MOST_NODES
                 try:
                     found[owner, name] = encoder.encode(fields[name], f"{owner}.{name}")
@@ -80,9 +93,23 @@ class Attributes:
                     found[owner, name] = _UNREAD
         return found, encoder
 
+    def _leave_out_large(self, found: dict[Any, Node], encoder: NodeEncoder) -> bool:
+        """Return whether any of these attributes is newly left out."""
+        large = {
+            key for key, node in found.items() if self._small_only and _is_large(node, encoder)
+        }
+        self.left_out |= large
+        return bool(large)
+
+    def _kept(self, found: dict[Any, Node]) -> dict[Any, Node]:
+        return {key: node for key, node in found.items() if key not in self.left_out}
+
     def state_dict(self) -> dict[str, Any]:
         now, encoder = self._encode(self._origins)
-        changed = {key: now.get(key, _ABSENT) for key in _differing(now, self._first)}
+        differing = _differing(now, self._kept(self._first))
+        if self._leave_out_large({key: now.get(key) for key in differing}, encoder):
+            return self.state_dict()  # another attribute may refer to a part of that one
+        changed = {key: now.get(key, _ABSENT) for key in differing}
         constants = [key for key in self._constants if key not in changed]
         changed |= {key: now[key] for key in constants}
         parts = (part for node in changed.values() for part in nodes.parts_of(node))
@@ -93,7 +120,7 @@ class Attributes:
             "arrays": {digest: encoder.arrays[digest].copy() for digest in digests},
             "data": {key: digest for key, digest in self._data.items() if key not in changed},
             "began_as": self._began_as,
-        }
+        } | ({"left_out": sorted(self.left_out)} if self.left_out else {})
 
     def load_state_dict(
         self, state: dict[str, Any], new_settings: Collection[str] = ()
@@ -102,11 +129,12 @@ class Attributes:
 
         `new_settings` are the names of attributes that the user has given other values since.
         """
+        self.left_out = set(map(tuple, state.get("left_out", ())))
         # Of a module or a class, only what this run has changed is this run's to restore.
         now, _ = self._encode(self._origins)
         shared = {key: node for key, node in now.items() if _is_shared(self._holders[key[0]])}
         wanted = (
-            self._first
+            self._kept(self._first)
             | shared
             | {
                 key: node
@@ -196,6 +224,21 @@ def _is_small_table(node: Node, encoder: NodeEncoder) -> bool:
     is_data = parts and all(part[0] in _DATA for part in parts)
     has_values = any(part[0] in ("array", "tensor") or _has_scalars(part) for part in parts)
     return bool(is_data) and has_values and size <= _LARGEST_CONSTANT
+
+
+def _is_large(node: Node, encoder: NodeEncoder) -> bool:
+    """Return whether reading it costs far more than a cheap env's reset."""
+    work = 0
+    for part in nodes.parts_of(node):
+        kind, content = part[0], part[3]
+        if part == _UNREAD or _is_table(part):  # these cannot be restored anyway
+            return True
+        work += _WORK_PER_OBJECT
+        if kind in ("dict", "list", "tuple", "set"):
+            work += len(content[0][1])
+        elif digest := nodes.digest_in(part):
+            work += len(encoder.arrays[digest]) // _BYTES_PER_WORK
+    return work > _MOST_WORK
 
 
 def _has_scalars(node: Node) -> bool:

@@ -94,4 +94,6 @@ def _save_model(run: SavedRun, path: Path) -> None:
             metadata={"step": run.folder.result().best_step, "outside": exported.outside},
             save_as_external_data=False,
         )
+        for statistics in Path(scratch).glob("*.statistics.json"):
+            statistics.rename(model / statistics.name)
         model.rename(path)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import logging
 import os
 import warnings
@@ -17,9 +18,10 @@ from torch import Tensor, nn
 
 from runner.core import trees
 from runner.core.errors import TrainingError, UsageError, import_extra
-from runner.core.files import replacing
+from runner.core.files import replacing, write_text
 from runner.core.spaces import Array, Space, leaves, pick
 from runner.core.spaces.masks import MASK, UNMASKED
+from runner.core.spaces.missions import WORDS
 from runner.core.spaces.padding import ITEMS, PRESENT
 from runner.deploy import export_check
 from runner.deploy.export_check import (
@@ -30,6 +32,7 @@ from runner.deploy.export_check import (
     action_paths,
     largest_difference,
 )
+from runner.launch import wrapper_state
 from runner.launch.policies import load_policy
 from runner.launch.saved import SavedRun
 from runner.policies.acting import acting_space, carried_size, decide, takes_reward
@@ -124,12 +127,19 @@ def export(run: SavedRun, path: Path) -> Exported:
         )
         for (name, right), each in zip(expected.items(), zip(*singly, strict=True), strict=True)
     )
+    statistics = wrapper_state.load(run).of_observations()
+    beside = path.with_name(f"{path.name}.statistics.json")
     try:
         with replacing(path) as partial:
             partial.write_bytes(content)
+            if statistics:
+                write_text(beside, json.dumps(statistics))
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error}") from error
+    wrapper_state.warn_of_scaled_inputs(run)
     outside = _outside(run.config(), list(paths.values()))
+    if statistics:
+        outside.append(f"with the wrappers' statistics fixed at those in {beside.name}")
     return Exported(inputs, outputs, difference, outside, REWARD in further)
 
 
@@ -137,6 +147,8 @@ def _outside(config: dict[str, Any], paths: list[tuple[str, ...]]) -> list[str]:
     keys, wrappers = {key for path in paths for key in path}, config["wrapper"].items()
     steps = [f"padding each Sequence into {ITEMS} and {PRESENT}"] if ITEMS in keys else []
     steps += [f"the wrapper {name}" for name, each in wrappers if not each.get("train_only")]
+    if WORDS in keys:
+        steps.append(f"numbering the mission's words into {WORDS}, as runner.load's agent does")
     if UNMASKED in keys:
         steps.append(f"giving the observation as {UNMASKED}, and the info's mask as {MASK}")
     return steps

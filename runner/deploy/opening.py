@@ -4,7 +4,6 @@ import logging
 from typing import Any
 
 import torch
-from gymnasium.wrappers import NormalizeObservation
 
 from runner.core.errors import UsageError
 from runner.core.noise import GlobalStreams
@@ -12,6 +11,7 @@ from runner.core.spaces import layout
 from runner.core.spaces.hiding import space_without
 from runner.engine.graphs import Engine
 from runner.envs.pools.base import Pool
+from runner.launch import wrapper_state
 from runner.launch.environments import envs_for_tests
 from runner.launch.policies import load_policy
 from runner.launch.saved import SavedRun
@@ -43,10 +43,11 @@ def open_run(
     policy = load_policy(run)
     torch.set_num_threads(1)
     GlobalStreams.seed(seed)
-    envs, _ = envs_for_tests(config, most_envs, seed)
+    saved = wrapper_state.load(run)
+    envs, _ = envs_for_tests(config, most_envs, seed, statistics=saved.statistics)
     torch.set_default_dtype(torch.float32)  # which the env may have changed
     check_spaces(policy, envs)
-    _warn_of_running_statistics(config, envs)
+    wrapper_state.warn_of_what_starts_afresh(saved, envs)
     if takes_reward(policy) and _for_all(config) != _for_all(
         run.with_passwords(run.config(), "wrapper")
     ):
@@ -61,17 +62,3 @@ def _for_all(config: dict[str, Any]) -> list[Any]:
     """Return the wrappers that are meant for training and tests alike."""
     wrappers = config["wrapper"].values()
     return [each for each in wrappers if not (each.get("train_only") or each.get("test_only"))]
-
-
-def _warn_of_running_statistics(config: dict[str, Any], envs: Pool) -> None:
-    """Warn if a wrapper scales observations by statistics that no agent's file has."""
-    wrappers = (each for each in config["wrapper"].values() if not each.get("train_only"))
-    # The config also tells of envs in other processes, and the layers of a wrapper inside the env.
-    named = any(str(each.get("_target_")).endswith(".NormalizeObservation") for each in wrappers)
-    layers = envs.local_layers().values()
-    if named or any(isinstance(each, NormalizeObservation) for each in layers):
-        log.warning(
-            "NormalizeObservation starts its running statistics afresh here, so the agent sees "
-            "observations on another scale than in training. Train with policy.normalize_obs=true "
-            "in its place: those statistics are saved with the agent."
-        )

@@ -18,7 +18,9 @@ from runner.deploy.evaluation import evaluation_seed
 from runner.deploy.opening import check_spaces
 from runner.engine.graphs import Engine
 from runner.envs import SyncPool
+from runner.envs.statistics import Statistics
 from runner.envs.wrappers.layers import Env
+from runner.launch import wrapper_state
 from runner.launch.environments import env_factory
 from runner.launch.policies import load_policy
 from runner.launch.saved import SavedRun
@@ -118,7 +120,8 @@ def film(run: SavedRun, config: dict[str, Any], seed: int, path: Path) -> float 
     torch.set_num_threads(1)
     GlobalStreams.seed(seed)
     with replacing(path.absolute()) as partial:
-        camera = _Camera(_drawing_env(config), partial, path.suffix.lower().removeprefix("."))
+        env = _drawing_env(config, wrapper_state.load(run).statistics)
+        camera = _Camera(env, partial, path.suffix.lower().removeprefix("."))
         with closing(SyncPool(lambda: camera, seed, False, num_envs=1)) as envs:
             check_spaces(policy, envs)
             limit, engine = config["trainer"]["test_max_steps"], Engine(torch.device("cpu"))
@@ -131,10 +134,10 @@ def film(run: SavedRun, config: dict[str, Any], seed: int, path: Path) -> float 
     return score
 
 
-def _drawing_env(config: dict[str, Any]) -> Env:
+def _drawing_env(config: dict[str, Any], statistics: Statistics) -> Env:
     env = config["env"] | {"kwargs": config["env"]["kwargs"] | {"render_mode": "rgb_array"}}
     try:
-        return env_factory(config | {"env": env}).for_tests()
+        return env_factory(config | {"env": env}, statistics).for_tests()
     except UsageError as error:
         env_factory(config).for_tests().close()  # which raises any other fault
         raise UsageError(

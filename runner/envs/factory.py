@@ -1,6 +1,8 @@
 """Builds one env with its wrappers, for training or for tests."""
 
+import functools
 import importlib.metadata
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -10,24 +12,33 @@ import gymnasium as gym
 
 import runner.envs.chain
 import runner.envs.memory_tasks  # noqa: F401  (these register their ids)
+from runner.core.env_packages import module_of
 from runner.core.errors import UsageError, import_extra, install_hint
 from runner.core.ownership import is_users
 from runner.core.spaces.masks import MASK, choice_count, has_mask
+from runner.core.spaces.sizes import check_count, check_size
+from runner.envs import limits
 from runner.envs.mujoco_warnings import model_warnings_once
+from runner.envs.registration import register
+from runner.envs.statistics import Statistics, freeze
 from runner.envs.tensor.entry_points import makeable
 from runner.envs.wrappers import masks
-from runner.envs.wrappers.contract import CASTING, Conforming, hold_to_contract, with_own_float_type
+from runner.envs.wrappers.contract import (
+    CASTING,
+    Conforming,
+    hold_to_contract,
+    name_of,
+    with_own_float_type,
+)
 from runner.envs.wrappers.layers import Env, Meter, Wrapping, time_limits
+from runner.envs.wrappers.missions import with_encoded_mission
 from runner.envs.wrappers.rewards import ReduceReward, RewardMetric
 from runner.envs.wrappers.sequences import PadSequences, has_sequence
 
+log = logging.getLogger(__name__)
+
 ENVPOOL = "envpool:"
-# The start of an id, the module that registers it, and the extra that brings the module.
-_PLUGINS = (
-    ("ALE/", "ale_py", "atari"),
-    ("MinAtar/", "minatar", "minatar"),
-    ("Vizdoom", "vizdoom.gymnasium_wrapper", "vizdoom"),
-)
+_ROBOTICS_MUJOCO = "3.3.7"  # its Fetch, hands and kitchen run under this
 _EXTRA_WITH = {"Box2D": "box2d", "pygame": "box2d", "mujoco": "mujoco", "cv2": "atari"}
 
 
@@ -45,6 +56,7 @@ class EnvFactory:
     reward_metric: RewardMetric | None = None
     # A worker process has not run the script that registered the id.
     spec: gym.envs.registration.EnvSpec | None = None
+    statistics: Statistics = field(default_factory=dict)  # of a saved agent's wrappers
 
     def for_tests(self) -> Env:
         """Make an env without the train_only wrappers."""
@@ -57,6 +69,7 @@ class EnvFactory:
     def _build(self, wrappers: list[Wrapping]) -> Env:
         if self.id.startswith(ENVPOOL):
             raise UsageError(f"env={self.id} only comes in batches. Add collector=native.")
+        check_count("env.max_sequence_length", self.max_sequence_length, limits.MOST_ITEMS)
         with self.explained() as name:
             spec = makeable(name)
             # The checker costs time on every step, and the pool checks what training relies on.
@@ -68,10 +81,12 @@ class EnvFactory:
             env = ReduceReward(env, self.reward_metric)
         space: Any = env.observation_space
         carried = wrappers and has_mask(space) and choice_count(env.action_space)
-        env = _wrap(masks.MaskToInfo(env) if carried else env, wrappers)
+        env = _wrap(masks.MaskToInfo(env) if carried else env, wrappers, self.max_sequence_length)
+        env = with_encoded_mission(env, self.max_sequence_length)
         if has_sequence(env.observation_space):
             env = PadSequences(env, self.max_sequence_length)
         outer: Any = env.observation_space
+        check_size(env.action_space, "The env's action", options=True)
         count = choice_count(env.action_space)
         intact = has_mask(outer) and outer[MASK].shape == (count,)
         if self.asks_for_masks and count and not intact and env.has_wrapper_attr(masks.MASK_METHOD):
@@ -79,29 +94,17 @@ class EnvFactory:
         if (carried or self.mask_in_info) and not intact:
             env = masks.MaskFromInfo(env)
         masks.check_mask(env)
+        freeze(env, self.statistics)
         return with_own_float_type(env)
 
     @contextmanager
     def explained(self) -> Iterator[str]:
         """Yield the id, now registered, and put a failure to make it in the user's terms."""
-        module, _, name = self.id.rpartition(":")
         if self.id.startswith(ENVPOOL):
             import_extra("envpool", "envpool", f"env={self.id}")
-        elif module:
-            try:
-                importlib.import_module(module)
-            except ImportError as error:
-                raise UsageError(
-                    f"env={self.id}: {module} cannot be imported ({error}). "
-                    "Run the command in the folder that holds it, or install it."
-                ) from error
-        for start, plugin, extra in _PLUGINS:
-            if name.startswith(start):
-                import_extra(plugin, extra, f"env={name}")
-        if "/" in name and name not in gym.registry:
-            _load_plugins(name.partition("/")[0])
-        if self.spec is not None:
-            gym.registry.setdefault(name, self.spec)
+            name = self.id.removeprefix(ENVPOOL)
+        else:
+            name = register(self.id, self.spec)
         try:
             with model_warnings_once(name):
                 yield name
@@ -110,6 +113,14 @@ class EnvFactory:
         except (gym.error.Error, ImportError) as error:
             raise UsageError(
                 f"env={self.id}: {error} Give a Gymnasium id, or MODULE:ID for an env of your own."
+            ) from error
+        except AssertionError as error:
+            if str(error) or not defining_module(name).startswith("gymnasium_robotics"):
+                raise
+            raise UsageError(
+                f"env={self.id} fails an assertion of Gymnasium-Robotics under mujoco "
+                f"{importlib.metadata.version('mujoco')}. "
+                f"Run: pip install mujoco=={_ROBOTICS_MUJOCO}"
             ) from error
         except TypeError as error:
             if not self.kwargs and not self.max_episode_steps:
@@ -122,16 +133,7 @@ class EnvFactory:
 
 def defining_module(env_id: str) -> str:
     """Return the module of an id's entry point, which is empty if the id is not registered."""
-    entry = getattr(gym.registry.get(env_id), "entry_point", None)
-    return entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
-
-
-def _load_plugins(namespace: str) -> None:
-    """Register the envs of a package that announces them by an entry point, as MinAtar does."""
-    if not any(spec.namespace == namespace for spec in gym.registry.values()):
-        for plugin in importlib.metadata.entry_points(group="gymnasium.envs", name=namespace):
-            if callable(register := plugin.load()):
-                register()
+    return module_of(getattr(gym.registry.get(env_id), "entry_point", None))
 
 
 def _cure(missing: gym.error.DependencyNotInstalled) -> str:
@@ -144,12 +146,30 @@ def _is_by_user(wrapper: Wrapping) -> bool:
     return is_users(getattr(target, "__module__", ""))
 
 
-def _wrap(env: Env, wrappers: list[Wrapping]) -> Env:
+def _warn_of_unused_ram(env: Env) -> None:
+    if len(env.observation_space.shape or ()) == 1 and hasattr(env.unwrapped, "ale"):
+        _warn_once(
+            "wrapper.atari shows the screen, whatever env.kwargs.obs_type is. For the RAM, write "
+            f"env=ale_py:{name_of(env)}, which then gets no wrappers."
+        )
+
+
+@functools.cache
+def _warn_once(text: str) -> None:
+    log.warning(text)
+
+
+def _wrap(env: Env, wrappers: list[Wrapping], most_words: int) -> Env:
     metered = None
     for wrapper in wrappers:
         if wrapper.train_only and metered is None:
             env, metered = Meter(env), wrapper
-        if getattr(wrapper.wrap, "func", None) in CASTING:
+        limits.check_wrapper(wrapper, env.observation_space)
+        kind = getattr(wrapper.wrap, "func", None)
+        if kind is gym.wrappers.AtariPreprocessing:
+            _warn_of_unused_ram(env)
+        if kind in CASTING:
+            env = with_encoded_mission(env, most_words)
             with suppress(UsageError):  # a space that only this wrapper makes usable
                 env = Conforming(env)
         try:

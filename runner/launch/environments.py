@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from contextlib import closing
 from typing import Any
 
@@ -23,15 +24,20 @@ from runner.envs.pools.native import NativePool
 from runner.envs.pools.processes import SubprocessPool
 from runner.envs.pools.tensor import TensorPool
 from runner.envs.pools.vectors import make_vector
+from runner.envs.statistics import Statistics
 from runner.envs.wrappers.layers import Wrapping
 from runner.envs.wrappers.rewards import RewardMetric
+from runner.launch import wrapper_state
 from runner.launch.masks import mask_setting
 from runner.launch.own_envs import check_is_at_hand
 
 log = logging.getLogger(__name__)
 
+# Of Gymnasium's own envs, only in these can an agent stay for ever. The way has 13 steps.
+_CLIFF, _CLIFF_TEST_STEPS = re.compile(r"(gymnasium:)?CliffWalking(Slippery)?(-v\d)?"), 1000
 
-def env_factory(config: Config) -> EnvFactory:
+
+def env_factory(config: Config, statistics: Statistics | None = None) -> EnvFactory:
     """Return what makes the config's envs, with its wrappers checked."""
     wrappers = tuple(_wrapping(name, section) for name, section in config["wrapper"].items())
     env = config["env"]
@@ -46,6 +52,7 @@ def env_factory(config: Config) -> EnvFactory:
         max_sequence_length=env["max_sequence_length"],
         reward_metric=_reward_metric(config["trainer"].get("reward_metric")),
         spec=gym.registry.get(env["id"]),
+        statistics=statistics or {},
     )
 
 
@@ -70,11 +77,13 @@ def _reward_metric(value: Any) -> RewardMetric | None:
     return metric
 
 
-def _pool(config: Config, seed: int, most: int | None) -> tuple[Pool, Config]:
+def _pool(
+    config: Config, seed: int, most: int | None, statistics: Statistics | None = None
+) -> tuple[Pool, Config]:
     """Return envs for training if `most` is None, and the config with what they have settled."""
     make_pool: Any = prepare(config["collector"], "collector", supplied=3)
     training = most is None
-    factory = env_factory(config if training else as_tested(config))
+    factory = env_factory(config if training else as_tested(config), statistics)
     make_env: Any = factory.for_training if training else factory.for_tests
     kind = make_pool.func if isinstance(make_pool.func, type) else Pool
     if issubclass(kind, NativePool):
@@ -85,6 +94,8 @@ def _pool(config: Config, seed: int, most: int | None) -> tuple[Pool, Config]:
         make_pool = SyncPool  # so that a score on a Gymnasium id is from Gymnasium's own env
     restore = training and config["env"]["restore"]
     pool: Pool = make_pool(make_env, seed, restore, num_envs=min(most or count, count))
+    if _CLIFF.fullmatch(factory.id):
+        pool.usual_test_limit = _CLIFF_TEST_STEPS
     if training and isinstance(pool, SubprocessPool) and "num_workers" in config["collector"]:
         # Each worker has global generators of its own, so a resume needs as many.
         config = with_values(config, {"collector.num_workers": pool.num_workers})
@@ -102,7 +113,7 @@ def _pool(config: Config, seed: int, most: int | None) -> tuple[Pool, Config]:
     if MASK not in info:
         return pool, config
     pool.close()
-    return _pool(config, seed, most)
+    return _pool(config, seed, most, statistics)
 
 
 def curriculum_of(config: Config) -> dict[str, Schedule]:
@@ -136,11 +147,16 @@ def envs_for_training(config: Config, seed: int) -> tuple[Pool, Config]:
 
 
 def envs_for_tests(
-    config: Config, most: int, seed: int = 0, *, beside_others: bool = False
+    config: Config,
+    most: int,
+    seed: int = 0,
+    *,
+    beside_others: bool = False,
+    statistics: Statistics | None = None,
 ) -> tuple[Pool, Config]:
     """Return as many envs as training has, or `most`, and the config with the mask settled."""
     try:
-        return _pool(config, seed, most)
+        pool, config = _pool(config, seed, most, statistics)
     except Exception as error:  # the env's own, of any kind
         if config.get("test_env"):
             cause = error if isinstance(error, UsageError) else describe_error(error)
@@ -155,6 +171,13 @@ def envs_for_tests(
             f"The env was made for training, but not again for tests: {cause}. If only one can be "
             "open at a time, set trainer.episode_per_test=0."
         ) from error
+    if statistics is None and pool.statistics:
+        names = ", ".join(sorted({name.partition(".")[0] for name in pool.statistics}))
+        log.warning(
+            f"In tests, {names} keeps running statistics of its own, so their scale is not that of "
+            f"training. `evaluate` uses training's. {wrapper_state.CURE}"
+        )
+    return pool, config
 
 
 def check_test_spaces(config: Config, envs: Pool, test_envs: Pool) -> None:

@@ -20,8 +20,13 @@ from runner.policies.base import Policy
 log = logging.getLogger(__name__)
 
 _ENDLESS = 100_000  # steps, where the env has no limit of its own
+_FIRST_PATIENCE = 10_000  # steps of one such episode, for which the start of training waits
 _SOME_OBSERVATIONS = 32  # at least, and fewer than twice as many
 _FIRST_NOTICE, _LATER_NOTICES = 10.0, 30.0  # seconds
+
+
+class _NoEndInSight(Exception):  # noqa: N818
+    pass
 
 
 class Tester:
@@ -41,7 +46,10 @@ class Tester:
     ) -> None:
         self.envs, self._watches_bounds = envs, watches_bounds
         self._actor = PolicyActor(policy, envs.num_envs, engine, None)
-        self._max_steps = max_steps or (None if envs.time_limits else _ENDLESS)
+        max_steps = max_steps or (None if envs.time_limits else envs.usual_test_limit)
+        self._is_open_ended = not (max_steps or envs.time_limits)
+        self._max_steps = _ENDLESS if self._is_open_ended else max_steps
+        self._patience: int | None = None
         self._has_warned = False
         self._alone = False  # only the first env is used
         self._used = False  # the envs are those of the last test
@@ -73,6 +81,26 @@ class Tester:
             )
         return summary
 
+    def test_before_training(self, episodes: int, seed: int, poll: Callable[[], None]) -> Summary:
+        """Test, but return no episodes if one has no limit and goes on for long.
+
+        An untrained agent often goes round in circles. A score that was cut earlier than the later
+        ones would not compare with them, so there is none.
+        """
+        self._patience = _FIRST_PATIENCE if self._is_open_ended else None
+        try:
+            return self.test(episodes, seed, poll)
+        except _NoEndInSight:
+            self._used = True
+            log.warning(
+                f"The test at step 0 is left out, since an episode had not ended after "
+                f"{_FIRST_PATIENCE:,} steps and the env declares no time limit. Later tests cut an "
+                f"episode at {_ENDLESS:,} steps. trainer.test_max_steps sets that limit."
+            )
+            return Summary()
+        finally:
+            self._patience = None
+
     def note_state(self) -> None:
         """Note what a finished test has left in the envs. One that is abandoned must not count."""
         self._left = {
@@ -98,6 +126,7 @@ class Tester:
         finished, notice_at = 0, time.monotonic() + _FIRST_NOTICE
 
         seen, turns, stride = [], 0, 1
+        lengths = np.zeros(self.envs.num_envs, int)
 
         def watch(step: Step) -> None:
             nonlocal finished, notice_at, turns, stride
@@ -108,6 +137,11 @@ class Tester:
                     seen[:], stride = seen[::2], 2 * stride
             turns += 1
             finished += len(step.episodes)
+            if self._patience:
+                lengths[step.env_ids] += 1
+                lengths[list(step.episodes)] = 0
+                if lengths.max() >= self._patience:
+                    raise _NoEndInSight
             if time.monotonic() > notice_at:
                 notice_at = time.monotonic() + _LATER_NOTICES
                 log.info(

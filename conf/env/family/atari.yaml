@@ -1,5 +1,5 @@
 # @package _global_
-# For every ALE/ id: the preprocessing of Mnih et al., 2015. The v5 ids add sticky actions.
+# For every Atari id: the preprocessing of Mnih et al., 2015. The v0 and v5 ids add sticky actions.
 defaults:
   - /wrapper/atari
   - /wrapper/frame_stack

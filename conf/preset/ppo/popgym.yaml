@@ -1,4 +1,4 @@
-# Chosen with preset=ppo/popgym. It was tuned on RepeatPreviousEasy.
+# It was tuned on RepeatPreviousEasy.
 collector:
   num_envs: 8
 

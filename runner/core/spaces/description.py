@@ -1,11 +1,13 @@
 """Spaces as plain data, for checkpoints and datasets."""
 
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from runner.core.spaces import Array, Space, children
+from runner.core.spaces.sizes import check_size
 
 
 def describe(space: Space) -> dict[str, Any]:
@@ -31,6 +33,7 @@ def describe(space: Space) -> dict[str, Any]:
 def rebuild(description: dict[str, Any]) -> Space:
     """Return the space that `describe` described."""
     kind = description["kind"]
+    check_size(_numbers_in(description), "The space that is described")
     if kind == "Box":
         shape, dtype = description["shape"], description["dtype"]
         low, high = (np.full(shape, description[end], dtype) for end in ("low", "high"))
@@ -43,6 +46,11 @@ def rebuild(description: dict[str, Any]) -> Space:
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
     parts = {key: rebuild(part) for key, part in description["parts"].items()}
     return spaces.Dict(parts) if kind == "Dict" else spaces.Tuple(parts.values())
+
+
+def _numbers_in(description: dict[str, Any]) -> int:
+    own = math.prod(map(int, description.get("shape", ())))
+    return sum(map(_numbers_in, description["parts"].values())) if "parts" in description else own
 
 
 def _shortest(bound: Array) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from runner.core.spaces import Space, leaves, pick
+from runner.core.spaces.missions import encode_mission, is_mission
 from runner.core.spaces.records import as_value, entry_at, record_type
 
 ITEMS, PRESENT = "sequence_items", "sequence_present"  # the parts of a padded Sequence
@@ -18,7 +19,9 @@ def is_padded(space: Space) -> TypeGuard[spaces.Dict]:
 
 
 def padded(space: Space, value: Any) -> Any:
-    """Return the value with each Sequence in it padded, as `space` has it."""
+    """Return the value with each Sequence and each mission in it padded, as `space` has it."""
+    if isinstance(value, str) and is_mission(space):
+        return encode_mission(space, value)
     if is_padded(space):
         done = isinstance(value, Mapping) and ITEMS in value
         return value if done else _pad(space, value)

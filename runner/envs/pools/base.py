@@ -12,9 +12,11 @@ from runner.core.settings import Count
 from runner.core.spaces import Array, Space
 from runner.core.spaces.records import packer, row_type
 from runner.core.streams import Stream, spawn_seed
+from runner.envs import limits
 from runner.envs.commands import Command
 from runner.envs.episode import Episode
 from runner.envs.pools.env_runner import EnvRunner, ExhaustedError
+from runner.envs.statistics import observation_wrappers, statistics_of
 from runner.envs.wrappers.layers import Env, time_limits
 
 # The envs that now need a reset, each with its episode, or None if that goes on.
@@ -30,6 +32,11 @@ class Pool(ABC):
     time_limits: list[int]  # from the outermost in
     rows: Array
     infos: list[dict[str, Any]]
+    usual_test_limit: int | None = None  # steps, for an env that is known to have no limit
+    statistics: Mapping[
+        str, Mapping[str, Any]
+    ] = {}  # of the first env's wrappers, as they were made
+    observation_wrappers: Sequence[str] = ()  # those of the project's that hold none
     sharded = False  # whether each env has been told its share of a finite set of episodes
     repeatable = True  # whether one seed gives one order of steps
     inexact_reasons: Sequence[str] = ()  # state that the last load could not restore
@@ -129,17 +136,22 @@ class LocalPool(BlockingPool):
     def __init__(
         self, make_env: Callable[[], Env], seed: int, restore: bool, env_ids: range, total: int
     ) -> None:
-        self._runners = [
+        limits.check_num_envs(total)
+        runners = (
             EnvRunner(
                 make_env, spawn_seed(seed, Stream.ENVS, env_id), (env_id, total), restore=restore
             )
             for env_id in env_ids
-        ]
-        check_alike([(s.env.observation_space, s.env.action_space) for s in self._runners])
+        )
+        self._runners = [next(runners)]
         env = self._runners[0].env
+        limits.check_rows(env.observation_space, env.action_space, total)
+        self._runners += runners
+        check_alike([(s.env.observation_space, s.env.action_space) for s in self._runners])
         self.num_envs = len(env_ids)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.time_limits, self.sharded = time_limits(env), self._runners[0].sharded
+        self.statistics, self.observation_wrappers = statistics_of(env), observation_wrappers(env)
         self.infos = [{} for _ in env_ids]
         self._pack = packer(self.observation_space)
         self._discrete = isinstance(self.action_space, gym.spaces.Discrete)

@@ -16,8 +16,9 @@ from runner.core.spaces.records import as_value, env_action, pack
 from runner.core.streams import Stream, spawn_seed
 from runner.envs.commands import Command, CommandLog, repeat, settings
 from runner.envs.episode import Episode, episode_of
-from runner.envs.snapshot import Snapshots
-from runner.envs.wrappers.contract import Contract, check_flag, name_of
+from runner.envs.snapshot import Snapshots, is_partial
+from runner.envs.statistics import observation_wrappers, statistics_of
+from runner.envs.wrappers.contract import Contract, check_flag, name_of, own_observation
 from runner.envs.wrappers.layers import Env, Meter, layers
 from runner.envs.wrappers.rewards import NO_METRIC, ReduceReward
 
@@ -71,7 +72,7 @@ class EnvRunner:
         spec = env.unwrapped.spec
         repeatable = not (spec and spec.nondeterministic)
         self._replays = self._restore and repeatable and not self._direct
-        self.snapshots = Snapshots(env, whole=self._direct)
+        self.snapshots = Snapshots(env, whole=self._direct, often=self._replays)
         self.sharded = callable(shard := getattr(env.unwrapped, "shard", None))
         if callable(shard):
             shard(*self._shard)
@@ -213,6 +214,8 @@ class EnvRunner:
     def state_dict(self) -> dict[str, Any]:
         commands = self._commands.state_dict()
         state = {"seed": self._seed, "commands": commands, "was_probed": self._was_probed}
+        state["statistics"] = statistics_of(self.env)
+        state["observation_wrappers"] = observation_wrappers(self.env)
         if not self._started and (commands or self._was_probed):  # it is not as it was made
             state["attributes"] = self.snapshots.attributes()
         if not self._started or (self._exhausted and self.one_pass):
@@ -220,6 +223,8 @@ class EnvRunner:
         return state | {
             "started": True,
             "snapshot": self._origin if self._replays else self.snapshots.take(),
+            "large": self.snapshots.take_large(),
+            "own_obs": own_observation(self.env) if is_partial(self._origin) else None,
             "attributes": self.snapshots.attributes(),
             "between_tests": self.one_pass,
             "replays": self._replays,
@@ -253,15 +258,19 @@ class EnvRunner:
             self.snapshots.restore(state["snapshot"])
             self._obs = as_value(self.env.observation_space, state["obs"])
             self._total, self._length = state["total"], state["length"]
-        elif not (self._replays and state["replays"] and self._replay(state, commands)):
+        elif not (self._replays and state["replays"] and self._can_replay(state, commands)):
             commands.begin_episode()
             self._restore_settings(state, commands)
             if not state["replays"]:
                 self.snapshots.restore(state["snapshot"])  # wrappers keep their statistics
+            elif is_partial(state["snapshot"]):
+                self.snapshots.restore_large(state["large"])
+                self.snapshots.restore_attributes(state["attributes"])
             self.restart(spawn_seed(state["seed"], Stream.ENVS))
             return False
         if "attributes" in state:
             self._obs = copy.deepcopy(self._obs)  # the env may share its memory
+            self.snapshots.restore_large(state.get("large", {}))
             self.inexact_reasons += self.snapshots.restore_attributes(state["attributes"])
         self.episode = state["episode"] and Episode(*state["episode"])
         self._reset_early = state["reset_early"]
@@ -281,6 +290,26 @@ class EnvRunner:
         repeat(commands.earlier, self.env)
         if commands.has_gaps:
             self.snapshots.restore_attributes(state["attributes"])
+
+    def _can_replay(self, state: dict[str, Any], commands: CommandLog) -> bool:
+        """Replay the open episode, and return whether it came to the same point."""
+        if not is_partial(state["snapshot"]):
+            is_whole = self._replay(state, commands)
+            return is_whole and self._observes(state) and self._total == state["total"]
+        # A wrapper's large table is not yet as it was, so only the env beneath it must agree.
+        try:
+            if not self._replay(state, commands):
+                return False
+        except Exception:  # the wrapper's own, as it misses an entry
+            return False
+        own = state["own_obs"]
+        if not (own_observation(self.env) == own if own else self._observes(state)):
+            return False
+        self._obs, self._total = as_value(self.env.observation_space, state["obs"]), state["total"]
+        return True
+
+    def _observes(self, state: dict[str, Any]) -> bool:
+        return np.array_equal(pack(self.env.observation_space, self._obs), state["obs"])
 
     def _replay(self, state: dict[str, Any], commands: CommandLog) -> bool:
         try:
@@ -305,5 +334,4 @@ class EnvRunner:
             self.planned = commands.in_steps.get(len(self._actions) + 1, {})
             self.step(action)
         repeat(due.get(len(actions), ()), self.env)
-        same_obs = np.array_equal(pack(self.env.observation_space, self._obs), state["obs"])
-        return same_obs and (self._total, self._length) == (state["total"], state["length"])
+        return bool(self._length == state["length"])

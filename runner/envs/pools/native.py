@@ -13,6 +13,7 @@ from runner.core.spaces import Array
 from runner.core.spaces.conformance import Check, MisfitError, checker, choice_checker
 from runner.core.spaces.records import action_type, as_value, fill_records, pack, row_type
 from runner.core.streams import Stream, spawn_seed
+from runner.envs import limits
 from runner.envs.episode import episode_of
 from runner.envs.pools.base import Arrivals, StaggeredPool
 from runner.envs.pools.vectors import TrainOnly, Vector
@@ -34,11 +35,13 @@ class NativePool(StaggeredPool):
         *,
         num_envs: Count,
     ) -> None:
+        limits.check_num_envs(num_envs, limits.MOST_BATCHED_ENVS)
         envs = self._envs = make_envs(num_envs)
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.num_envs = num_envs
         self.observation_space = envs.single_observation_space
         self.action_space = envs.single_action_space
+        limits.check_rows(self.observation_space, self.action_space, num_envs)
         spec = envs.unwrapped.spec
         limit = spec and spec.kwargs.get("max_episode_steps")
         self.time_limits = [limit] if limit else []

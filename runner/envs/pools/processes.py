@@ -15,6 +15,7 @@ from runner.core.cores import core_ids
 from runner.core.errors import ExplainedError, UsageError
 from runner.core.settings import Count, NonNegative, Positive
 from runner.core.spaces import Array
+from runner.envs import limits
 from runner.envs.commands import Command
 from runner.envs.pools.base import Arrivals, BlockingPool, Ended, Pool, StaggeredPool, check_alike
 from runner.envs.pools.remote import EnvWorker
@@ -27,6 +28,8 @@ _IN_MEMORY = "/dev/shm"
 
 
 class _WorkerPool(Pool):
+    _WORKERS_KEY = "collector.num_workers"
+
     def __init__(
         self,
         make_env: Callable[[], Env],
@@ -38,6 +41,8 @@ class _WorkerPool(Pool):
     ) -> None:
         self.num_envs, self._worker_timeout = num_envs, worker_timeout
         self.num_workers = min(num_workers, num_envs)
+        limits.check_num_envs(num_envs)
+        limits.check_workers(self.num_workers, self._WORKERS_KEY)
         self.infos = [{} for _ in range(num_envs)]
         self._workers: list[EnvWorker] = []
         self._file: str | None = None
@@ -61,7 +66,8 @@ class _WorkerPool(Pool):
             worker.request("make", pickled, seed, restore, worker.env_ids, self.num_envs)
         made = self._answers(self._workers, None)
         check_alike([answer[:2] for answer in made])
-        self.observation_space, self.action_space, self.time_limits, self.sharded = made[0]
+        self.observation_space, self.action_space, self.time_limits, self.sharded = made[0][:4]
+        self.statistics, self.observation_wrappers = made[0][4:]
         folder = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else None
         descriptor, self._file = tempfile.mkstemp(prefix="runner-envs-", dir=folder)
         os.close(descriptor)
@@ -199,6 +205,7 @@ class AsyncPool(_WorkerPool, StaggeredPool):
     """
 
     repeatable = False
+    _WORKERS_KEY = "collector.num_envs"
 
     def __init__(
         self,

@@ -15,6 +15,7 @@ from runner.core.spaces import Array
 from runner.core.spaces.records import action_type, fill_records, record_type, row_type
 from runner.core.streams import Stream, spawn_seed
 from runner.engine.mirror import Mirror
+from runner.envs import limits
 from runner.envs.commands import Command
 from runner.envs.episode import Episode, episode_of
 from runner.envs.pools.base import BlockingPool, Ended
@@ -40,11 +41,13 @@ class TensorPool(BlockingPool):
         *,
         num_envs: Count,
     ) -> None:
+        limits.check_num_envs(num_envs, limits.MOST_BATCHED_ENVS)
         self._form = tensor_form(make_env())
         self.env, self.time_limits, self.num_envs = self._form.env, self._form.time_limits, num_envs
         self._calls = CheckedEnv(self.env)
         spaces = self.env.observation_space, self.env.action_space
         self.observation_space, self.action_space = spaces
+        limits.check_rows(*spaces, num_envs)
         twin = CheckedEnv(tensor_form(make_env()).env)
         info = Trial(self._calls).run(num_envs, twin)
         self._info_fields = {path: label("info", path) for path in info}

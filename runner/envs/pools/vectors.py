@@ -1,17 +1,24 @@
 """Builds an env's own vector implementation, with what the wrappers ask for."""
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from runner.core.errors import UsageError, import_extra, suggest
+from runner.core.memory import check_fits
 from runner.core.spaces import Array
-from runner.envs.factory import ENVPOOL, EnvFactory
+from runner.core.spaces.sizes import check_size
+from runner.envs import limits
+from runner.envs.factory import ENVPOOL, EnvFactory, defining_module
+from runner.envs.pools.ale import VECTOR_ENTRY_POINT, PaddedStacks
 from runner.envs.wrappers.layers import Wrapping
 from runner.envs.wrappers.shipped import LifeLoss, ScaleReward
 
@@ -19,6 +26,8 @@ Vector: TypeAlias = VectorEnv[Any, Any, Any]
 _Shaper: TypeAlias = Callable[[Any], Any]
 # Left to itself, ALE's vector env would clip the rewards that are reported, and press FIRE.
 _PLAIN_ALE = {"reward_clipping": False, "use_fire_reset": False, "stack_num": 1}
+_FRAME_LIMIT = "max_num_frames_per_episode"
+_EMULATOR_BYTES = 500_000  # at the least
 _UNSUPPORTED = ("batch_size", "episodic_life", "life_loss_info")
 
 
@@ -82,9 +91,13 @@ class _EnvPool(VectorEnv[Any, Any, Any]):
 def make_vector(factory: EnvFactory, num_envs: int, *, training: bool) -> Vector:
     """Make the env's own vector implementation, or refuse wrappers that it cannot honour."""
     _refuse_what_needs_single_envs(factory)
-    atari = factory.id.startswith("ALE/")
+    if factory.id.startswith(ENVPOOL):
+        limits.check_num_envs(num_envs)
+    with factory.explained() as name:
+        atari = not factory.id.startswith(ENVPOOL) and defining_module(name).startswith("ale_py")
+        atari |= name.startswith("ALE/")  # also without a version
     kwargs: dict[str, Any] = (_PLAIN_ALE if atari else {}) | factory.kwargs
-    if factory.max_episode_steps:
+    if factory.max_episode_steps and not atari:
         kwargs["max_episode_steps"] = factory.max_episode_steps
     always: list[_Shaper] = []
     in_training: list[_Shaper] = []
@@ -92,6 +105,7 @@ def make_vector(factory: EnvFactory, num_envs: int, *, training: bool) -> Vector
     for wrapper in factory.wrappers:
         if training and wrapper.test_only:
             continue
+        limits.check_wrapper(wrapper, None)
         kind = getattr(wrapper.wrap, "func", None)
         if kind in (gym.wrappers.ClipReward, ScaleReward) and (
             wrapper.train_only or wrapper.test_only or not in_training
@@ -110,6 +124,8 @@ def make_vector(factory: EnvFactory, num_envs: int, *, training: bool) -> Vector
     with factory.explained() as name:
         if factory.id.startswith(ENVPOOL):
             envs: Vector = _EnvPool(name, num_envs, kwargs)
+        elif atari:
+            envs = _make_ale(factory, gym.spec(name), num_envs, kwargs)
         elif gym.spec(name).vector_entry_point is None:
             raise UsageError(
                 f"{name} has no vector implementation of its own. Use collector=sync or subprocess."
@@ -121,6 +137,22 @@ def make_vector(factory: EnvFactory, num_envs: int, *, training: bool) -> Vector
     return (
         TrainOnly(envs, in_training, life_loss) if training and (in_training or life_loss) else envs
     )
+
+
+def _make_ale(factory: EnvFactory, spec: EnvSpec, num_envs: int, kwargs: dict[str, Any]) -> Vector:
+    if factory.max_episode_steps:
+        # As in a single env, it counts the steps beneath the wrappers, and ALE counts frames.
+        skip = (spec.kwargs | factory.kwargs).get("frameskip")
+        frames = factory.max_episode_steps * (skip if isinstance(skip, int) else 1)
+        own = (spec.kwargs | kwargs).get(_FRAME_LIMIT) or frames
+        kwargs = kwargs | {_FRAME_LIMIT: min(frames, own)}
+    sizes = [kwargs.get(key, 84) for key in ("stack_num", "img_height", "img_width")]
+    check_size(numbers := math.prod(map(int, sizes)), "The env's observation")
+    limits.check_num_envs(num_envs)
+    nbytes = num_envs * (_EMULATOR_BYTES + 4 * numbers)
+    check_fits(nbytes, f"Running {num_envs:,} emulators", "Lower collector.num_envs.")
+    spec = dataclasses.replace(spec, vector_entry_point=VECTOR_ENTRY_POINT)
+    return PaddedStacks(gym.make_vec(spec, num_envs, "vector_entry_point", **kwargs))
 
 
 def _refuse_what_needs_single_envs(factory: EnvFactory) -> None:

@@ -71,7 +71,7 @@ class EnvServer:
     """The calls that a run can make to a worker. Envs go by their number in the worker."""
 
     def make(self, pickled: bytes, seed: int, restore: bool, env_ids: range, total: int) -> Any:
-        """Make the envs, and return their spaces, time limits and whether they are sharded."""
+        """Make the envs, and return their spaces, and what else a pool knows of its envs."""
         self._env_ids, self._total = env_ids, total
         _seed_globals(spawn_seed(seed, Stream.GLOBAL, 1 + env_ids.start))
         pool = self.pool = LocalPool(pickle.loads(pickled), seed, restore, env_ids, total)
@@ -79,7 +79,8 @@ class EnvServer:
         layers = pool.local_layers()
         roots = {kind.__module__ for layer in layers.values() for kind in users_classes(layer)}
         self._modules = UserModules(roots | set(filter(is_own, list(sys.modules))), layers)
-        return pool.observation_space, pool.action_space, pool.time_limits, pool.sharded
+        about = pool.time_limits, pool.sharded, pool.statistics, pool.observation_wrappers
+        return pool.observation_space, pool.action_space, *about
 
     def attach(self, path: str) -> None:
         """Map the file through which the run and its workers share rows and actions."""

@@ -1,5 +1,6 @@
 """Gymnasium's contract, held at the env itself, beneath the wrappers that would trip over it."""
 
+import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Sized
@@ -8,9 +9,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from runner.attributes.digest import Digest
 from runner.core.errors import TrainingError
 from runner.core.spaces.conformance import MisfitError, checker
-from runner.envs.wrappers.layers import Env, Outcome, Passive
+from runner.envs.wrappers.layers import Env, Outcome, Passive, layers
 
 _RESET = "reset(self, *, seed=None, options=None) returns (observation, info)"
 _STEP = "step returns (observation, reward, terminated, truncated, info)"
@@ -35,6 +37,7 @@ class Contract(Passive):
     """Names the old Gym's forms, and takes None for an info and an array of one for a reward."""
 
     gives_vectors = False  # as its rewards
+    _last_obs: Any = None  # the env's own, as it last gave it
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -52,6 +55,7 @@ class Contract(Passive):
         is_pair = isinstance(outcome, tuple | list) and len(outcome) == 2
         if not (is_pair and (outcome[1] is None or hasattr(outcome[1], "items"))):
             raise self._breach("reset must return an observation and an info dict", _RESET)
+        self._last_obs = outcome[0]
         return outcome[0], {} if outcome[1] is None else outcome[1]
 
     def step(self, action: Any) -> Outcome:
@@ -61,6 +65,7 @@ class Contract(Passive):
         except (TypeError, ValueError):
             count = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else outcome
             raise self._breach(f"step returned {count}", _STEP) from None
+        self._last_obs = obs
         if type(info) is dict and type(reward) is float:
             return outcome  # type: ignore[no-any-return]
         if isinstance(reward, np.ndarray) and reward.size == 1:
@@ -70,8 +75,21 @@ class Contract(Passive):
         self.gives_vectors = isinstance(reward, Sized)
         return obs, reward, terminated, truncated, {} if info is None else info
 
+    def _fingerprint(self) -> str:
+        """Return a digest of the env's last observation, which no wrapper has changed."""
+        digest = Digest()
+        digest.add(self._last_obs)
+        return digest.hash.hexdigest()
+
     def _breach(self, what: str, rule: str) -> TrainingError:
         return TrainingError(f"{name_of(self)}'s {what}. In Gymnasium, {rule}: change it to match.")
+
+
+def own_observation(env: Env) -> str | None:
+    """Return a digest of the last observation beneath the wrappers, if that can be had."""
+    with contextlib.suppress(Exception):  # one that only a wrapper makes usable may be anything
+        return next(each for each in layers(env) if isinstance(each, Contract))._fingerprint()
+    return None
 
 
 class Conforming(Passive):

@@ -9,6 +9,7 @@ from gymnasium.vector.utils import batch_space
 from runner.core.errors import TrainingError, UsageError
 from runner.core.spaces import Space
 from runner.core.spaces.padding import ITEMS, PRESENT, padded
+from runner.core.spaces.sizes import check_size, numbers_in
 
 
 def has_sequence(space: Space) -> bool:
@@ -31,6 +32,9 @@ def _padded_space(space: Space, length: int) -> Space:
         raise UsageError(
             f"{space} has a Sequence inside a Sequence. Add a wrapper that pads the inner one."
         )
+    check_size(
+        length * numbers_in(space.feature_space), "Padded to env.max_sequence_length, a Sequence"
+    )
     items = batch_space(space.feature_space, length)
     return spaces.Dict({ITEMS: items, PRESENT: spaces.MultiBinary(length)})
 

@@ -1,0 +1,2 @@
+# @package _global_
+# For highway-env's ids. They need no wrappers.

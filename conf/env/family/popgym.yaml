@@ -1,0 +1,2 @@
+# @package _global_
+# For every popgym- id. They need no wrappers.

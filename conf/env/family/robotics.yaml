@@ -1,0 +1,2 @@
+# @package _global_
+# For Gymnasium-Robotics' ids. They need no wrappers.
