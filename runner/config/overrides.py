@@ -79,8 +79,6 @@ def _check(key: str, value: str) -> None:
     steps = ((each in "[{(") - (each in "]})") for each in bare)
     if max(itertools.accumulate(steps), default=0) + key.count(".") > MOST_LEVELS:
         raise UsageError(f"{key[:100]} is nested more than {MOST_LEVELS} levels deep.")
-    if key in (*GROUPS, "preset") and re.search(r"[^/,]{250}", value):
-        raise UsageError(f"{key}={value[:100]}... is too long for the name of a file.")
     for number in re.findall(r"[\w.+-]+", value):
         if doubt := doubt_of_count(key, number):
             raise UsageError(f"{key}: {doubt}")

@@ -48,23 +48,13 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
 
 
-class _Entries(dict[str, Any]):
-    """What a JSON file holds. Asking for an entry that it lacks shows that it is damaged."""
-
-    path: Path
-
-    def __missing__(self, key: str) -> Any:
-        raise UsageError(f"{self.path} is damaged: it lacks {key}.")
-
-
 def read_json(path: Path) -> dict[str, Any]:
     """Return what `write_json` wrote. Refuse a file that is damaged or too new."""
     try:
-        content = _Entries(**json.loads(path.read_bytes()))
+        content = {**json.loads(path.read_bytes())}
         check_version(content.pop("format_version", FORMAT_VERSION), path)
     except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {error}") from error
-    content.path = path
     return content
 
 

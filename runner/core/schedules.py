@@ -36,6 +36,8 @@ class Schedule:
             raise ValueError("a schedule's span must be above 0")
         if match["shape"] == "exp" and min(start, end) <= 0:
             raise ValueError("an exp schedule needs both ends above 0, as in exp_1e-3_to_1e-5")
+        if match["shape"] == "exp" and not 0 < end / start < math.inf:
+            raise ValueError("an exp schedule's ends are too far apart")
         return cls(start, end, match["shape"], span, not match["span"] or bool(match["share"]))
 
     @property

@@ -47,7 +47,8 @@ def decoding(path: Path) -> Iterator[None]:
     except MemoryError as error:  # the file may be sound, so no older one takes its place
         raise UsageError(f"{path} does not fit into memory: {error}") from error
     except Exception as error:
-        raise DamagedError(f"{path} is damaged, or is not a checkpoint: {error}") from error
+        reason = str(error)[:200]  # it may quote the file's bytes
+        raise DamagedError(f"{path} is damaged, or is not a checkpoint: {reason}") from error
 
 
 def _encode(value: Any, arrays: dict[str, Array], where: str) -> Any:

@@ -1,6 +1,7 @@
 """Where a run's files are, and who may write them."""
 
 import errno
+import os
 import sys
 import time
 import uuid
@@ -16,6 +17,15 @@ from runner.core.files import PARTIAL_SUFFIX, read_json, write_json
 from runner.runs.result import Result
 
 ANOTHER_FOLDER = "Free some space, or choose another folder with hydra.run.dir=FOLDER."
+
+
+class _About(dict[str, Any]):
+    """What run.json holds. Asking for an entry that it lacks shows that it is damaged."""
+
+    file: Path
+
+    def __missing__(self, key: str) -> Any:
+        raise UsageError(f"{self.file} is damaged: it lacks {key}.")
 
 
 class RunFolder:
@@ -46,7 +56,7 @@ class RunFolder:
 
     def exists(self) -> bool:
         """Return whether a run has been created here."""
-        return self.about_file.is_file()
+        return os.path.isfile(self.about_file)
 
     def is_sweep(self) -> bool:
         """Return whether it holds a sweep."""
@@ -58,7 +68,9 @@ class RunFolder:
 
     def about(self) -> dict[str, Any]:
         """Return all of run.json."""
-        return read_json(self.about_file)
+        about = _About(read_json(self.about_file))
+        about.file = self.about_file
+        return about
 
     def tracking(self) -> dict[str, Any]:
         """Return each tracker's own notes, such as its run id."""

@@ -46,7 +46,8 @@ def composed(text, *overrides, name="mine.yaml", encoding="utf-8"):
 def refusal(*arguments, **options):
     with pytest.raises(runner.UsageError) as refused:
         composed(*arguments, **options)
-    assert len(message := str(refused.value).replace(str(Path.cwd()), "")) < 300
+    message = str(refused.value).replace(str(Path.cwd()), "")
+    assert len(message) < 300
     return message
 
 
