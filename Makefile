@@ -4,8 +4,10 @@ DEBIAN := g++ clang git chromium iproute2 postgresql
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := -m pip install --quiet --constraint constraints.txt
+MAMBA := micromamba create --yes --quiet --override-channels
 
-.PHONY: system-packages run test test-quick test-compiled check docs docs-serve format bench bench-offline
+.PHONY: system-packages run test test-quick test-compiled test-envs test-oldest test-slurm conda
+.PHONY: check docs docs-serve format bench bench-offline
 
 run: .venv/.run
 	$(BIN)/python -m runner $(ARGS)
@@ -22,6 +24,24 @@ test-quick: .venv/.dev
 test-compiled: .venv/.dev
 	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/policies/test_contract*.py -k "compiled or kill"
 	RUNNER_TEST_ALL_COMPILED=1 $(BIN)/python -m pytest -q -n auto tests/deploy/test_export.py
+
+test-envs: .venv/.dev
+	$(BIN)/python benchmarks/env_packages.py
+
+test-oldest: .venv-oldest/.installed system-packages
+	.venv-oldest/bin/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# It starts a cluster of its own, and uses none of the packages' services.
+test-slurm: DEBIAN := slurmctld slurmd slurm-client munge iproute2
+test-slurm: .venv/.dev system-packages
+	$(SUDO) sh tests/support/one_node_slurm.sh $(BIN)/python -m pytest -q tests/sweeps/test_slurm.py
+
+# `runner` on a public channel is not this project, so the built channel is named.
+conda: .venv-rattler/bin/rattler-build
+	rm -rf dist/conda .venv-conda
+	$< build --recipe conda/recipe.yaml --channel conda-forge --output-dir dist/conda
+	$(MAMBA) --prefix "$(CURDIR)/.venv-conda" -c "$(CURDIR)/dist/conda" -c conda-forge "$(CURDIR)/dist/conda::runner" pytorch-cpu
+	cd dist/conda && env -u PYTHONPATH micromamba run --prefix "$(CURDIR)/.venv-conda" python -m runner $(ARGS) engine.mode=compiled
 
 check: .venv/.dev docs
 	$(BIN)/ruff check .
@@ -66,6 +86,15 @@ system-packages:
 .venv/.dev: .venv/.run
 	$(BIN)/python $(PIP) --editable '.[dev]'
 	touch $@
+
+.venv-oldest/.installed: pyproject.toml tests/support/lower_bounds.py
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python tests/support/lower_bounds.py > $(@D)/constraints.txt
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv-rattler/bin/rattler-build:
+	$(MAMBA) --prefix "$(CURDIR)/.venv-rattler" -c conda-forge rattler-build
 
 .venv-peers/.installed: benchmarks/peers.txt
 .venv-d3rlpy/.installed: benchmarks/offline_peer.txt

@@ -51,6 +51,7 @@ def load(
     """Return the agent of a result, a run folder, a checkpoint or an MLflow run id, on the CPU."""
     from runner.launch.policies import load_policy
     from runner.launch.saved import SavedRun
+    from runner.launch.wrapper_state import warn_of_scaled_inputs
     from runner.policies import Agent
     from runner.runs import Result
 
@@ -59,7 +60,9 @@ def load(
         raise UsageError(
             f"runner.load takes one run's result or folder, not a {type(run).__name__}."
         )
-    return Agent(load_policy(SavedRun.find(name), checkpoint))
+    policy = load_policy(saved := SavedRun.find(name), checkpoint)
+    warn_of_scaled_inputs(saved, checkpoint)
+    return Agent(policy)
 
 
 def __getattr__(name: str) -> Any:

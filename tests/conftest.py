@@ -36,7 +36,9 @@ def _own_surroundings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RUNNER_CACHE_DIR", os.environ.get("RUNNER_TEST_CACHE", str(shared / "cache")))
         patch.setenv("PYTHONPATH", str(Path(__file__).with_name("support")), prepend=os.pathsep)
-        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        for name in set(os.environ) - {"MLFLOW_DISABLE_TELEMETRY"}:
+            if name.startswith(("MLFLOW_", "WANDB_")):
+                patch.delenv(name)
         yield
 
 

@@ -16,6 +16,7 @@ from runner.config.expansion import check_references
 from runner.config.messages import plain_errors
 from runner.config.overrides import prepared
 from runner.config.passwords import Removed, removed_from
+from runner.config.prefixed_ids import with_family
 from runner.config.sources import own_hydra
 from runner.core.errors import UsageError, suggest
 from runner.core.passwords import hide, reveal
@@ -49,14 +50,14 @@ def job_in(whole: DictConfig, folder: Callable[[], str]) -> Job:
     try:
         HydraConfig.instance().set_config(whole)
         with read_write(whole.hydra):
-            whole.hydra.runtime.output_dir = _escaped(os.path.abspath(folder()))
+            whole.hydra.runtime.output_dir = escaped(os.path.abspath(folder()))
         HydraConfig.instance().set_config(whole)
         return job_of(without_hydra(whole))
     finally:
         HydraConfig.instance().cfg = before
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     """Return the text so that OmegaConf finds no interpolation in it."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
@@ -72,6 +73,7 @@ def job_of(config: DictConfig) -> Job:
     check_references(unresolved := OmegaConf.to_container(config))
     content = hide(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     choices, overrides = settings.runtime.choices, hide(list(settings.overrides.task))
+    content = with_family(content, choices.get("env"))
     asked = choices.get("preset")
     preset = asked and sources.preset_for(asked)
     # Hydra ignores an optional file that is missing, even one that was asked for by name.

@@ -36,6 +36,9 @@ def first_choice(word: str) -> str:
     override = OverridesParser.create().parse_override(word)
     if not override.is_discrete_sweep():
         return word
+    if override.is_range_sweep():  # which may be too long to list
+        span: Any = override.value()
+        return f"{group}={span.start}"
     glob: Any = override.value()
     is_glob = isinstance(glob, Glob)
     choices = glob.filter(sources.options(group)) if is_glob else override.sweep_string_iterator()

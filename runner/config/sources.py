@@ -23,7 +23,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 
-from runner.config.families import family_of
+from runner.config.families import family_of, family_of_any
 from runner.config.yaml_files import SUFFIXES, read_text
 from runner.core.errors import UsageError
 
@@ -68,7 +68,9 @@ def preset_for(choice: str) -> str | None:
     """Return the preset that serves POLICY/ENV: its own, or else that of the env's family."""
     policy, _, env_id = choice.partition("/")
     known = options("preset")
-    return next((name for name in (choice, f"{policy}/{family_of(env_id)}") if name in known), None)
+    return next(
+        (name for name in (choice, f"{policy}/{family_of_any(env_id)}") if name in known), None
+    )
 
 
 class FolderSource(ConfigSource):
@@ -83,7 +85,7 @@ class FolderSource(ConfigSource):
 
     def _file(self, config_path: str) -> Path:
         group, _, name = without_suffix(config_path).partition("/")
-        if group == "preset" and family_of(name.partition("/")[2]):
+        if group == "preset" and family_of_any(name.partition("/")[2]):
             name = preset_for(name) or name
         files = [Path(self.path, f"{group}/{name}".rstrip("/") + suffix) for suffix in SUFFIXES]
         return next(filter(os.path.isfile, files), files[0])

@@ -81,7 +81,7 @@ def start(job: Job) -> Iterator[Launch]:
         job = with_env_of_dataset(job)
         config = check_outline(job.config)
         config, _ = with_passwords(config, job.passwords, config)
-        job = dataclasses.replace(job, config=with_resolved_trackers(config))
+        job = dataclasses.replace(job, config=with_resolved_trackers(config, job.project))
         ranks, folder = _prepare_process(job.config), RunFolder(job.folder)
         folder, retried = ranks.gather((folder, folder.exists() and _began_as(job, folder)))[0]
         if retried:

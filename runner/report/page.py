@@ -1,5 +1,6 @@
 """A report as one page, which holds all that it needs."""
 
+import re
 from importlib import resources
 
 import jinja2
@@ -46,5 +47,11 @@ def as_page(report: Report, scores: Scores, maker: str) -> str:
         meanings=meanings,
         differing=labels.differing([group.settings for group in report.groups]),
         plots=drawn,
-        plotly=import_extra("plotly.offline", "report", "A report as a page").get_plotlyjs(),
+        plotly=_plotly_script(),
     )
+
+
+def _plotly_script() -> str:
+    """Return plotly.js. That of Plotly 5 would fetch a stylesheet for maps as it starts."""
+    script = import_extra("plotly.offline", "report", "A report as a page").get_plotlyjs()
+    return re.sub(r'"https://[^"]*/maplibre-gl\.css"', '"data:text/css,"', script)

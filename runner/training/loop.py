@@ -17,6 +17,7 @@ from runner.core.noise import GlobalStreams
 from runner.core.ownership import users_classes
 from runner.core.signals import Interrupted, Interrupts
 from runner.core.spaces.description import describe
+from runner.envs import statistics
 from runner.runs.checkpoints import Checkpoints
 from runner.runs.folder import RunFolder
 from runner.runs.metrics import MetricsLog
@@ -215,7 +216,8 @@ class Loop:
             if test is None:
                 return  # the resumed run tests again
             self.user_state.end_test()
-            self._record_test(test)
+            if test.episodes:
+                self._record_test(test)
             self._ask_to_stop(self._callbacks["should_stop"])
             self._points.write_for_callbacks()
         progress.tested_step, progress.ended_early = trainer.step, is_early
@@ -232,8 +234,9 @@ class Loop:
         """Run a test. Return None if it was interrupted, and on the ranks that do not test."""
         episodes, seed = self.trainer.episode_per_test, self.trainer.parts.seed
         with contextlib.suppress(Interrupted):
-            if self._tester is not None:
-                return self._tester.test(episodes, seed, self._interrupts.check)
+            if tester := self._tester:
+                play = tester.test if self.trainer.step else tester.test_before_training
+                return play(episodes, seed, self._interrupts.check)
         return None
 
     def _record_test(self, test: Summary) -> None:
@@ -304,10 +307,12 @@ class Loop:
         self.on_report()
 
     def _state_dict(self, agent: dict[str, Any]) -> dict[str, Any]:
+        trainer = self.trainer.state_dict()
+        agent["wrappers"] = statistics.for_agent(trainer)  # in place, so that best.npz has it too
         return {
             "step": self.trainer.step,
             "agent": agent,
-            "trainer": self.trainer.state_dict(),
+            "trainer": trainer,
             "callbacks": self._callbacks.state_dict(),
             "logged": self._run._logged,
             "progress": asdict(self.progress),
