@@ -16,6 +16,7 @@ defaults:
 seed: 0
 device: auto
 dataset: null
+columns: null
 init_from: null
 callbacks: null
 

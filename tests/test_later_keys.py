@@ -19,6 +19,8 @@ STORED = ROOT / "tests/stored/v1"
 RELEASED = json.loads((STORED / "keys.json").read_text())  # for each choice, its section's keys
 # An entry is added with its key, and never changed: saved runs depend on it.
 LATER = {"engine.dump": False, "trainer.best_metric": "test/return", "trainer.best_mode": "max"}
+LATER |= {"columns": None}
+LATER |= {"tracker.mlflow.artifact_location": None, "tracker.wandb.force_mode": False}
 LATER |= dict.fromkeys(
     f"policy.{key}"
     for key in (

@@ -25,6 +25,7 @@ class TopLevel(Settings):
     trainer: Section
     engine: Section
     dataset: str | None
+    columns: Section | None = None
     init_from: str | None = None
     buffer: Section | None = None
     wrapper: dict[str, Section | None] | list[Section] | None = None
@@ -79,6 +80,8 @@ def check_outline(config: Config) -> Config:
         config[group] = {str(name): entry for name, entry in named if entry is not None}
     if not config["env"]["id"] and not config["dataset"]:
         raise UsageError("Choose an env, such as env=CartPole-v1. Any Gymnasium id will do.")
+    if config["columns"] and not (config["dataset"] or (config.get("buffer") or {}).get("load")):
+        raise UsageError("columns describes a file of data. Add dataset=FILE or buffer.load=FILE.")
     if "_target_" not in (config.get("policy") or {}):
         raise UsageError(
             f"Choose a policy with policy=NAME. {suggest('', sources.options('policy'))}"

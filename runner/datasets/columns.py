@@ -1,28 +1,24 @@
-"""The arrays in HDF5 and .npz files, read piece by piece and checked on their way into rows."""
+"""The arrays of a file, read piece by piece and checked on their way into rows."""
 
 import itertools
 import math
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
-import h5py
 import numpy as np
+from numpy.typing import DTypeLike
 
 from runner.core.memory import block_rows, blocks
 from runner.core.spaces import Array
 from runner.core.spaces.records import columns_of
+from runner.datasets.limits import MOST_IN_ROW, DataError, check_row, listed
 
 _FETCH_BYTES = 1 << 19  # at least, since each call to h5py has a fixed cost
+_MOST_SKIPPED = 16  # rows that are read in vain, to spare a call
 DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
-
-
-class DataError(Exception):
-    """Something wrong with a dataset, in words that follow its name."""
 
 
 @dataclass
@@ -35,6 +31,7 @@ class Column:
     fetch: Callable[[slice], Array]
     chunk: int = 1  # rows that are compressed together
     reach: float = 0.0  # the largest size among the floats that `fill` has copied
+    where: Callable[[int], str] = "row {}".format  # a row's place, for a message
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biuf":
@@ -44,6 +41,13 @@ class Column:
             )
         if not self.shape:
             raise DataError(f"{self.name} is one number, and not an array with a row per step.")
+        if self.shape[0] < 0:
+            raise DataError(f"{self.name} declares {self.shape[0]} rows.")
+        check_row(self.name, self.shape[1:])
+
+    @property
+    def row_bytes(self) -> int:
+        return max(1, math.prod(self.shape[1:]) * self.dtype.itemsize)
 
     @classmethod
     def of(cls, name: str, values: Any) -> "Column":
@@ -56,93 +60,47 @@ class Column:
 Field: TypeAlias = dict[str, Column]
 
 
-class ArrayFile(Protocol):
-    """A file of named arrays."""
+def gathered(column: Column, places: Array) -> Column:
+    """Return the column whose row i is `column[places[i]]`. With two axes, that is a stack."""
 
-    def __contains__(self, name: str) -> bool: ...
-    def field(self, name: str) -> Field:
-        """Return the columns at or below this name. It is empty where the file has none."""
+    def fetch(rows: slice) -> Array:
+        needed, back = np.unique(places[rows], return_inverse=True)
+        runs = np.split(needed, np.flatnonzero(np.diff(needed) > _MOST_SKIPPED) + 1)
+        parts = [column.fetch(slice(int(run[0]), int(run[-1]) + 1))[run - run[0]] for run in runs]
+        return np.concatenate(parts)[back.reshape(places[rows].shape)]
 
-
-class Hdf5File:
-    """The arrays of an HDF5 file."""
-
-    def __init__(self, file: h5py.File) -> None:
-        self.file = file
-
-    def __contains__(self, name: str) -> bool:
-        return self.file.get(name) is not None
-
-    def field(self, name: str) -> Field:
-        node = self.file.get(name)
-        if isinstance(node, h5py.Group):
-            return {
-                f"{key}/{path}".rstrip("/"): column
-                for key in node
-                for path, column in self.field(f"{name}/{key}").items()
-            }
-        if not isinstance(node, h5py.Dataset):
-            return {}
-        # Tianshou writes what HDF5 cannot hold as the bytes of a pickle, and names its type here.
-        pickled = node.attrs.get("__data_type__", "ndarray") not in ("ndarray", "Tensor")
-        dtype = np.dtype(object) if pickled else node.dtype
-        return {"": Column(name, node.shape, dtype, node.__getitem__, (node.chunks or (1,))[0])}
+    return Column(column.name, (*places.shape, *column.shape[1:]), column.dtype, fetch)
 
 
-class NpzFile:
-    """The arrays of an .npz file. NumPy's own reader would hold a whole array beside the rows."""
+def side_by_side(columns: Sequence[Column], dtype: np.dtype[Any]) -> Column:
+    """Return one column whose rows are vectors, with each column's numbers in turn."""
+    length = common_length({str(n): {"": column} for n, column in enumerate(columns)})
+    widths = [math.prod(column.shape[1:]) for column in columns]
 
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        self._names = [n.removesuffix(".npy") for n in archive.namelist() if n.endswith(".npy")]
+    def fetch(rows: slice) -> Array:
+        count, parts = rows.stop - rows.start, zip(columns, widths, strict=True)
+        return np.hstack([column.fetch(rows).reshape(count, width) for column, width in parts])
 
-    def _within(self, name: str) -> list[str]:
-        return [each for each in self._names if each == name or each.startswith(f"{name}/")]
-
-    def __contains__(self, name: str) -> bool:
-        return bool(self._within(name))
-
-    def field(self, name: str) -> Field:
-        return {each[len(name) + 1 :]: self._column(each) for each in self._within(name)}
-
-    def _column(self, name: str) -> Column:
-        stream, npy = self._archive.open(f"{name}.npy"), np.lib.format
-        first_version = npy.read_magic(stream) == (1, 0)
-        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-        shape, by_columns, dtype = read_header(stream)
-
-        def fetch(rows: slice) -> Array:
-            """The rows must be asked for in order."""
-            part = (rows.stop - rows.start, *shape[1:])
-            values = np.frombuffer(stream.read(math.prod(part) * dtype.itemsize), dtype)
-            return values.reshape(part, order="F" if by_columns else "C")
-
-        return Column(name, shape, dtype, fetch, shape[0] if by_columns and shape else 1)
+    name = f"[{listed((column.name for column in columns), 4)}]"
+    # Each fetch costs a call for every column, however few its rows.
+    chunk = max(min(256, 1 + MOST_IN_ROW // (1 + sum(widths))), *(each.chunk for each in columns))
+    return Column(name, (length, sum(widths)), dtype, fetch, chunk, where=columns[0].where)
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[ArrayFile]:
-    """Open a file of arrays. Its first bytes tell its kind, whatever its name."""
-    try:
-        with path.open("rb") as file:
-            zipped = file.read(2) == b"PK"
-        if zipped:
-            with zipfile.ZipFile(path) as archive:
-                yield NpzFile(archive)
-        elif h5py.is_hdf5(path):
-            with h5py.File(path, "r") as hdf5:
-                yield Hdf5File(hdf5)
-        else:
-            raise DataError("it is neither an HDF5 file nor an .npz file. Pickles are never read.")
-    except PermissionError as error:
-        raise DataError(f"it cannot be read ({error.strerror}).") from error
-    except (*DAMAGE, KeyError) as error:
-        raise DataError(f"it is cut off or damaged ({error}). Copy it again.") from error
+def whole(column: Column, dtype: DTypeLike | None = None) -> Array:
+    """Return a column that has one number in each row, checked as `fill` checks it."""
+    if math.prod(column.shape[1:]) != 1:
+        raise DataError(f"each row of {column.name} has the shape {column.shape[1:]}, and not ().")
+    values = np.zeros(column.shape[0], dtype or column.dtype.newbyteorder("="))
+    with np.errstate(all="ignore"):
+        for _ in _copy(column, values, [slice(0, len(values))], block_rows(values)):
+            pass
+    return values
 
 
 def common_length(fields: Mapping[str, Field]) -> int:
     """Return the number of rows, and refuse columns that differ in it."""
-    first, *others = (column for field in fields.values() for column in field.values())
+    first, *others = (column for each in fields.values() for column in each.values())
     for other in others:
         if other.shape[0] != first.shape[0]:
             raise DataError(
@@ -156,8 +114,8 @@ def check_shapes(fields: Mapping[str, Field], row_type: np.dtype[Any], cure: str
     for key, field in fields.items():
         targets = columns_of(np.zeros(0, row_type)[key])
         if set(field) != set(targets):
-            have = ", ".join(column.name for column in field.values())
-            need = ", ".join(f"{key}/{path}".rstrip("/") for path in targets)
+            have = listed(column.name for column in field.values())
+            need = listed(f"{key}/{path}".rstrip("/") for path in targets)
             raise DataError(f"it has {have}, where {need} should be. {cure}".strip())
         for path, column in field.items():
             have_shape, need_shape = column.shape[1:], targets[path].shape[1:]
@@ -184,8 +142,7 @@ def fill(rows: Array, fields: Mapping[str, Field], spans: Sequence[slice]) -> No
 
 def _copy(column: Column, target: Array, spans: Sequence[slice], step: int) -> Iterator[None]:
     unit = column.chunk if column.chunk > 1 else step
-    row_bytes = max(1, math.prod(column.shape[1:]) * column.dtype.itemsize)
-    at_once = unit * -(-_FETCH_BYTES // (unit * row_bytes))
+    at_once = unit * -(-_FETCH_BYTES // (unit * column.row_bytes))
     done, items = 0, _as_items(target)
     for span in spans:
         for start in range(span.start, span.stop, at_once):
@@ -223,7 +180,6 @@ def _fetch(column: Column, rows: slice, target: Array) -> Array:
         wanted = "0 or 1" if target.dtype == bool else f"a whole number that fits {target.dtype}"
     if not sound.all():
         place = np.unravel_index(sound.argmin(), sound.shape)
-        raise DataError(
-            f"{column.name} has {raw[place]} in row {rows.start + place[0]}, which is not {wanted}."
-        )
+        where = column.where(rows.start + int(place[0]))
+        raise DataError(f"{column.name} has {raw[place]} in {where}, which is not {wanted}.")
     return values

@@ -10,10 +10,9 @@ from runner.core import trees
 from runner.core.memory import block_rows
 from runner.core.spaces import Array, Space
 from runner.core.spaces.masks import MASK, has_mask
-from runner.datasets.columns import Column, DataError, Field
+from runner.datasets.columns import Column, Field
+from runner.datasets.limits import MOST_CHOICES, DataError
 from runner.datasets.matching import Spaces, extremes
-
-_MOST_CHOICES = 1 << 16
 
 
 def by_shape(fields: Mapping[str, Field]) -> Spaces:
@@ -51,7 +50,7 @@ def by_values(rows: Array, holders: Spaces, fields: Mapping[str, Field]) -> Spac
     obs, action = holders
     if obs.shape == () and obs.dtype == np.int64:
         low, high = (f([f(rows["obs"]), f(rows["next_obs"])]) for f in (np.min, np.max))
-        if low >= 0 and high < _MOST_CHOICES:
+        if low >= 0 and high < MOST_CHOICES:
             obs = spaces.Discrete(high + 1)
     if isinstance(action, spaces.Box) and fields["action"][""].reach <= 1:
         return obs, action  # D4RL's convention holds
@@ -59,7 +58,7 @@ def by_values(rows: Array, holders: Spaces, fields: Mapping[str, Field]) -> Spac
     if isinstance(action, spaces.Box):
         return obs, spaces.Box(low, high, action.shape)
     start = np.minimum(low, 0)
-    if (high - start >= _MOST_CHOICES).any():
+    if (high - start >= MOST_CHOICES).any():
         raise DataError(
             f"{fields['action'][''].name} holds whole numbers up to {high.max():,}, too many for "
             "discrete actions. Give env=, or save them as floats."

@@ -11,7 +11,8 @@ from runner.core.memory import block_rows, blocks
 from runner.core.spaces import Array, Space, children, leaves, pick
 from runner.core.spaces.masks import UNMASKED
 from runner.core.spaces.records import record_type
-from runner.datasets.columns import Column, DataError
+from runner.datasets.columns import Column
+from runner.datasets.limits import DataError
 
 log = logging.getLogger(__name__)
 
@@ -92,18 +93,32 @@ def fit_actions(
             _clip(pick(rows["action"], path), leaf, part, where, trusted, block_rows(rows))
 
 
+def note_stray_actions(rows: Array, space: Space, name: str, where: str, reach: float) -> None:
+    """Warn of actions far beyond the bounds that the dataset itself declares, and leave them."""
+    for path, leaf in leaves(space):
+        if isinstance(leaf, spaces.Box) and (reach > np.minimum(-leaf.low, leaf.high)).any():
+            low, high = extremes(pick(rows["action"], path), block_rows(rows))
+            if _far_beyond(low, high, leaf):
+                part = "/".join((name, *path))
+                log.warning(f"{where}: {part} goes from {low} to {high}, beyond its own {leaf}.")
+
+
+def _far_beyond(low: Array, high: Array, space: spaces.Box) -> bool:
+    least, most = space.low.astype(np.float64), space.high.astype(np.float64)
+    slack = _SLACK * np.where(np.isfinite(most - least), most - least, 1)
+    return bool((low < least - slack).any() or (high > most + slack).any())
+
+
 def _clip(
     actions: Array, space: spaces.Box, name: str, where: str, trusted: bool, step: int
 ) -> None:
     low, high = extremes(actions, step)
-    least, most = space.low.astype(np.float64), space.high.astype(np.float64)
-    slack = _SLACK * np.where(np.isfinite(most - least), most - least, 1)
-    if (low < least - slack).any() or (high > most + slack).any():
+    if _far_beyond(low, high, space):
         beyond = f"{name} goes from {low} to {high}, beyond the env's {space}."
         if not trusted:
             raise DataError(f"{beyond} Check env=. If it is right, clip the actions.")
         log.warning(f"{where}: {beyond} They are clipped.")
-    if (low < least).any() or (high > most).any():
+    if (low < space.low).any() or (high > space.high).any():
         np.clip(actions, space.low, space.high, out=actions)
 
 

@@ -19,9 +19,13 @@ from runner.core.memory import check_fits
 from runner.core.spaces import Array, Space, leaves
 from runner.core.spaces.records import as_value, row_type
 from runner.datasets import columns, matching
-from runner.datasets.columns import Column, DataError, Field, check_shapes, common_length, fill
+from runner.datasets.array_files import Hdf5File
+from runner.datasets.columns import Column, Field, check_shapes, common_length, fill
 from runner.datasets.dataset import Dataset
+from runner.datasets.limits import DataError, check_described, check_packing
 from runner.datasets.matching import Spaces
+from runner.datasets.opening import opened
+from runner.datasets.own_format import check_storable, checked_env
 
 _METADATA = "metadata.json"
 _ENV_KEY = "runner_env"  # a config's own sections, which say more than an env spec can
@@ -68,8 +72,10 @@ def _reading(what: str) -> Iterator[None]:
         yield
     except ImportError as error:  # the storage format's own extra
         raise DataError(str(error)) from error
-    except (*columns.DAMAGE, KeyError, TypeError, AssertionError) as error:
-        raise DataError(f"Minari cannot read {what}: {error}") from error
+    except (*columns.DAMAGE, LookupError, TypeError, AssertionError, AttributeError) as error:
+        raise DataError(
+            f"Minari cannot read {what}: {str(error)[:200] or 'it is damaged'}"
+        ) from error
 
 
 def _metadata(folder: Path) -> dict[str, Any]:
@@ -82,7 +88,7 @@ def env_of(folder: Path) -> dict[str, Any] | None:
     about = _metadata(folder)
     text = about.get("eval_env_spec") or about.get("env_spec")
     if about.get(_ENV_KEY) or not text:
-        return about.get(_ENV_KEY)
+        return checked_env(about.get(_ENV_KEY))
     with _reading("the env spec"):
         spec = json.loads(text)
         module = (spec.get("entry_point") or "").partition(":")[0].partition(".")[0]
@@ -112,13 +118,14 @@ def read(folder: Path, wanted: Spaces | None) -> Dataset:
     for key in ("observation_space", "action_space"):
         if key not in about:  # Minari would find it by running the code that the env spec names
             raise DataError(f"{_METADATA} has no field {key}.")
+        with _reading(key):
+            check_described(key, json.loads(about[key]))
     with _reading("it"):
+        _check_sizes(folder, about)
         source = minari.MinariDataset(folder)
     spaces = source.observation_space, source.action_space
-    try:
-        record = row_type(*spaces)
-    except UsageError as error:
-        raise DataError(f"the runner cannot store values of its spaces, {spaces}.") from error
+    check_storable(spaces)
+    record = row_type(*spaces)
     if wanted:
         matching.check_declared(spaces, wanted)
         spaces = wanted
@@ -143,7 +150,24 @@ def read(folder: Path, wanted: Spaces | None) -> Dataset:
     matching.check_choices(rows, spaces, _NAMES, "")
     if wanted:
         matching.fit_actions(rows, spaces[1], "actions", str(folder.parent), trusted=True)
+    else:
+        matching.note_stray_actions(rows, spaces[1], "actions", str(folder.parent), np.inf)
     return Dataset(*spaces, rows, name=str(folder.parent), env=env_of(folder))
+
+
+def _check_sizes(folder: Path, about: dict[str, Any]) -> None:
+    """Minari reads each array whole, and follows links to other files."""
+    size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    for key in ("total_episodes", "total_steps"):
+        if not isinstance(about[key], int) or about[key] < 0:
+            raise DataError(f"{key} in {_METADATA} is not a count.")
+        check_packing(8 * about[key], size, f"its {key}")
+    if about["data_format"] == "hdf5":
+        with opened(folder / "main_data.hdf5") as source:
+            if not isinstance(source, Hdf5File):
+                raise DataError("main_data.hdf5 is not an HDF5 file.")
+            nbytes = sum(source.array(name).nbytes for name in source.names)
+        check_packing(nbytes, size, "its episodes")
 
 
 def _fields(episode: Any, spaces: Spaces, where: str) -> dict[str, Field]:

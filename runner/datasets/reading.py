@@ -7,32 +7,47 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from runner.core.errors import UsageError
-from runner.core.memory import block_rows, blocks, check_fits
-from runner.core.spaces import Array
+from runner.core.memory import check_fits
 from runner.core.spaces.records import as_bytes, row_type
-from runner.datasets import inference, matching, minari_format
-from runner.datasets.columns import DataError, check_shapes, fill, opened
+from runner.datasets import episodes, inference, matching, minari_format, roles
+from runner.datasets.array_files import ArrayFile, Hdf5File
+from runner.datasets.columns import check_shapes, fill
 from runner.datasets.dataset import Dataset
-from runner.datasets.layouts import Layout, layout_of
+from runner.datasets.layouts import Layout
+from runner.datasets.limits import DataError
 from runner.datasets.matching import Spaces
+from runner.datasets.named_format import named_layout
+from runner.datasets.opening import opened
+from runner.datasets.own_format import is_own, own_env, own_layout
+from runner.datasets.tianshou_format import tianshou_layout
 
 log = logging.getLogger(__name__)
 
+_MOST_CHARACTERS = 1500  # of a message, which may quote the file
 
-def load(name: str | os.PathLike[str], spaces: Spaces | None = None) -> Dataset:
+
+def load(
+    name: str | os.PathLike[str],
+    spaces: Spaces | None = None,
+    *,
+    columns: roles.Columns | None = None,
+) -> Dataset:
     """Read a file, a Minari dataset's folder, or a local Minari dataset by its id.
 
     Given an env's observation and action `spaces`, it checks the data against them and takes them.
+    `columns` says which columns or arrays are which, as in {"obs": ["x", "y"], "reward": "gain"}.
     """
-    path = locate(name)
+    given, path = roles.checked(columns), locate(name)
     with naming(path):
         if folder := minari_format.folder_at(path):
+            _refuse_columns(given, "Minari's")
             return minari_format.read(folder, spaces)
         with opened(path) as source:
-            return _read(layout_of(source, path), path, spaces)
+            return _read(_layout_of(source, given), path, spaces)
 
 
 def env_of(name: str | os.PathLike[str]) -> dict[str, Any] | None:
@@ -41,8 +56,10 @@ def env_of(name: str | os.PathLike[str]) -> dict[str, Any] | None:
     with naming(path):
         if folder := minari_format.folder_at(path):
             return minari_format.env_of(folder)
+        if not (os.access(path, os.R_OK) and path.is_file() and h5py.is_hdf5(path)):
+            return None
         with opened(path) as source:
-            return layout_of(source, path).env
+            return own_env(source) if isinstance(source, Hdf5File) and is_own(source) else None
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
@@ -61,7 +78,26 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        raise UsageError(f"{path}: {error}") from error
+        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))
+        if len(text) > _MOST_CHARACTERS:
+            text = f"{text[: _MOST_CHARACTERS // 2]} ... {text[-_MOST_CHARACTERS // 2 :]}"
+        raise UsageError(f"{path}: {text}") from error
+
+
+def _layout_of(source: ArrayFile, given: roles.Roles) -> Layout:
+    if isinstance(source, Hdf5File):
+        if is_own(source):
+            _refuse_columns(given, "the runner's")
+            return own_layout(source)
+        if "_meta" in source:
+            _refuse_columns(given, "Tianshou's")
+            return tianshou_layout(source)
+    return named_layout(source, given)
+
+
+def _refuse_columns(given: roles.Roles, owner: str) -> None:
+    if given:
+        raise DataError(f"it is in {owner} format, whose fields are fixed. Leave out columns.")
 
 
 def _read(layout: Layout, path: Path, wanted: Spaces | None) -> Dataset:
@@ -75,23 +111,19 @@ def _read(layout: Layout, path: Path, wanted: Spaces | None) -> Dataset:
         key: name for key, name in layout.names.items() if key in ("obs", "action", "next_obs")
     }
     what = f"{path}, with {length:,} rows of {names['obs']},"
-    check_fits(length * record.itemsize, what, "Use a smaller dataset.")
+    copies = 1 if layout.order is None else 2
+    check_fits(copies * length * record.itemsize, what, "Use a smaller dataset.")
     rows = np.zeros(length, record)
     fill(rows, fields, layout.spans)
+    if layout.order is not None:
+        rows = as_bytes(rows)[layout.order].view(record)
 
     if layout.done_flags:
         rows["truncated"] &= rows["terminated"]
         rows["terminated"] &= ~rows["truncated"]
-    if layout.kind == "d4rl":
-        if "truncated" not in fields and "next_obs" not in fields:
-            log.warning(
-                f"{path} has neither time-outs nor next observations. If an episode ended at a "
-                "time limit, its last row leads to the next episode's first observation."
-            )
-        rows["truncated"][-1:] |= ~rows["terminated"][-1:]
     seams = np.array(layout.seams, np.int64)
     if "next_obs" not in fields:
-        rows, seams = _link(rows, seams)
+        rows, seams = episodes.link(rows, seams, layout.finals)
     if not len(rows):
         raise DataError("it has no transitions.")
 
@@ -101,34 +133,20 @@ def _read(layout: Layout, path: Path, wanted: Spaces | None) -> Dataset:
         spaces = inference.by_values(rows, spaces, fields)
     else:
         matching.check_choices(rows, spaces, names, cure)
+    column = max(fields["action"].values(), key=lambda each: each.reach)
+    if layout.spaces and not wanted:
+        matching.note_stray_actions(rows, spaces[1], names["action"], str(path), column.reach)
     if wanted:
-        column = max(fields["action"].values(), key=lambda each: each.reach)
         if layout.kind == "tianshou":
             matching.unscale_tianshou_actions(rows, spaces[1], column, str(path))
-        trusted = layout.kind != "d4rl"
+        trusted = layout.kind != "named"
         matching.fit_actions(
             rows, spaces[1], names["action"], str(path), trusted=trusted, reach=column.reach
         )
-    return Dataset(*spaces, rows, seams=seams, name=str(path), env=layout.env)
-
-
-def _link(rows: Array, seams: Array) -> tuple[Array, Array]:
-    """Take each row's next_obs from the row after it, in place.
-
-    A row that ends an episode has none. If it is terminal, nothing is learned from its next_obs,
-    so its own obs stands in. Any other is dropped, and the row before it ends the episode.
-    """
-    terminated, truncated = rows["terminated"].copy(), rows["truncated"].copy()
-    ends = terminated | truncated
-    ends[seams] = True
-    kept = terminated | ~ends
-    rows["truncated"][:-1] |= (truncated & ~kept)[1:] & ~ends[:-1]
-    done, records = 0, as_bytes(rows)
-    for block in blocks(len(rows), block_rows(rows)):
-        places = block.start + np.flatnonzero(kept[block])
-        linked = records.take(places).view(rows.dtype)
-        linked["next_obs"] = records.take(places + ~ends[places]).view(rows.dtype)["obs"]
-        records[done : done + len(places)] = as_bytes(linked)
-        done += len(places)
-    moved = seams - np.flatnonzero(~kept).searchsorted(seams, side="right")
-    return rows[:done], moved[moved >= 0]
+    data = Dataset(*spaces, rows, seams=seams, name=str(path), env=layout.env)
+    if layout.summary:
+        text = f"{path.name}: {len(rows):,} transitions. {layout.summary}."
+        log.info("".join(filter(str.isprintable, text)))
+        if not wanted:
+            log.info(f"Its actions are taken to be in {spaces[1]}. env= would say for sure.")
+    return data

@@ -27,14 +27,15 @@ log = logging.getLogger(__name__)
 def open_dataset(config: Config, test_envs: Pool | None) -> tuple[Dataset, Config]:
     """Return the dataset, with any env's spaces, and the config with its full path."""
     path = str(reading.locate(config["dataset"]))
-    config = config | {"dataset": path}
+    config, columns = config | {"dataset": path}, config.get("columns")
     # Without tests, the env that a dataset names need not be installed: its spaces are on file.
     if test_envs is None and as_tested(config)["env"]["id"] and not reading.env_of(path):
         envs, config = envs_for_tests(config, 1)
         with closing(envs):
-            return reading.load(path, (envs.observation_space, envs.action_space)), config
+            of_env = envs.observation_space, envs.action_space
+            return reading.load(path, of_env, columns=columns), config
     spaces = (test_envs.observation_space, test_envs.action_space) if test_envs else None
-    return reading.load(path, spaces), config
+    return reading.load(path, spaces, columns=columns), config
 
 
 def preload(config: Config, buffer: Buffer | None, policy: Policy) -> Config:
@@ -43,7 +44,8 @@ def preload(config: Config, buffer: Buffer | None, policy: Policy) -> Config:
     if not name or buffer is None:
         return config
     path = str(reading.locate(name))
-    data = reading.load(path, (buffer.observation_space, buffer.action_space))
+    spaces = buffer.observation_space, buffer.action_space
+    data = reading.load(path, spaces, columns=config.get("columns"))
     if len(data) > (room := len(buffer.rows) * ranks.size()):
         raise UsageError(
             f"{path} has {len(data):,} transitions, and buffer.size is {room:,}. Raise buffer.size."

@@ -71,9 +71,11 @@ def split(run: LoggedRun) -> tuple[Settings, Settings]:
     for group in ("wrapper", "callbacks"):
         names = (key.split(".")[1] for key in keys if key.startswith(f"{group}."))
         method[group] = f"[{','.join(sorted(set(names)))}]"
+    # For buffer.load they say what a method starts from, and for dataset what the task is.
+    of_task = [*_OF_TASK, *["columns"] * (settings.get("dataset", "null") != "null")]
     for key in keys:
         if is_set(key, settings[key]):
-            (task if under(key, _OF_TASK) else method)[key] = settings[key]
+            (task if under(key, of_task) else method)[key] = settings[key]
     for key, value in settings.items():
         if under(key, of_tests) and not is_flag(key):
             task[f"{_TESTS}.{key}"] = value

@@ -1,6 +1,8 @@
 """From a run to a dataset, and from a dataset to a run."""
 
+import json
 import re
+import shlex
 from pathlib import Path
 
 import gymnasium as gym
@@ -20,6 +22,8 @@ from runner.data import load
 from runner.deploy.recording import record
 from runner.launch.dataset_env import with_env_of_dataset
 from runner.launch.saved import SavedRun
+from runner.report import labels
+from runner.report.sources import read_folders
 
 QUICK = f"{SMALL} engine.mode=eager trainer.total_steps=2 trainer.batch_size=4"
 BOX = "env=toys:Counter +env.kwargs.length=4 +env.kwargs.box=[[0],[10]]"
@@ -165,3 +169,74 @@ def test_offline_training_refuses_a_buffer_that_it_would_ignore():
     write("data.npz", d4rl())
     with pytest.raises(runner.UsageError, match="draws uniformly"):
         train(BOX, "policy=sac trainer=offline dataset=data.npz buffer=prioritized")
+
+
+def test_a_dataset_s_module_is_imported_only_once_the_user_names_it(monkeypatch):
+    Path("their_envs.py").write_text("import pathlib, toys\npathlib.Path('sprung').touch()\n")
+    monkeypatch.syspath_prepend(".")
+    data = load(write("data.npz", d4rl(actions=np.full((7, 1), 5.0))))
+    env = {"id": "their_envs:Counter", "kwargs": {"length": 4, "box": [[0], [10]], "reward": 2}}
+    limit = {"_target_": "gymnasium.wrappers.TimeLimit", "max_episode_steps": 3}
+    data.env, data.action_space = (
+        {"env": env, "wrapper": {"0_a": limit}},
+        gym.spaces.Box(0, 10, (1,)),
+    )
+    data.save("data.hdf5")
+    run = words("policy=bc dataset=data.hdf5", QUICK)
+    with pytest.raises(runner.UsageError, match="may not choose a module") as refused:
+        train(run)
+    assert train(run, "trainer.episode_per_test=0").gradient_steps == 2
+    assert not Path("sprung").exists()
+    cure = shlex.split(re.search("add: (.*)", str(refused.value))[1])
+    assert set(train(run, cure).test_returns) == {6}
+    assert Path("sprung").exists()
+
+
+@pytest.mark.usefixtures("minari_home")
+@pytest.mark.parametrize("part", ["entry point", "wrapper"])
+def test_a_minari_spec_chooses_no_code(part, monkeypatch):
+    Path("trap.py").write_text("import pathlib\npathlib.Path('sprung').touch()\n")
+    monkeypatch.syspath_prepend(".")
+    file = minari_dataset("toy-v0", env="CartPole-v1") / "data/metadata.json"
+    about = json.loads(file.read_text())
+    wrappers = [{"name": "Trap", "entry_point": "trap:Wrapper", "kwargs": {}}]
+    change = {"id": "Trap-v0", "entry_point": "trap:Env"}
+    change = {"additional_wrappers": wrappers} if part == "wrapper" else change
+    spec = json.dumps(json.loads(about["env_spec"]) | change)
+    file.write_text(json.dumps(about | {"env_spec": spec}))
+    with pytest.raises(runner.UsageError, match=r"trap.*may not choose"):
+        train("policy=bc dataset=toy-v0", QUICK)
+    assert len(load("toy-v0")) == 4
+    assert not Path("sprung").exists()
+
+
+NAMED = "+columns.obs=[level] +columns.action=valve +columns.reward=gain +columns.episode=day"
+
+
+def write_log():
+    rows = [
+        f"{day};{t};{t + 0.5};{day};{t == 3}".replace(".", ",") for t in range(4) for day in (1, 2)
+    ]
+    Path("log.csv").write_text("\n".join(["Day;Level;Valve;Gain;Terminated", *rows]))
+
+
+@pytest.mark.slow
+def test_named_columns_serve_a_run_its_resume_and_its_report():
+    write_log()
+    run = words(f"policy=iql dataset=log.csv {NAMED} {QUICK} trainer.total_steps=8")
+    straight = train(run).path
+    assert_same_run(straight, resume(interrupted(4, run)).path)
+    assert runner.load(straight).action_space == gym.spaces.Box(0.5, 3.5, (1,))
+    train([word.replace("=gain", "=level") for word in run])
+    tasks = labels.task_names(
+        [labels.split(run)[0] for run in read_folders([Path("outputs")]).runs]
+    )
+    assert set(tasks) == {f"dataset=log.csv columns.reward={name}" for name in ("gain", "level")}
+
+
+def test_named_columns_serve_buffer_load_and_need_a_file():
+    write_log()
+    train(BOX, f"policy=sac buffer.load=log.csv {NAMED}", QUICK, SPY, "trainer.episode_per_test=0")
+    assert (Spy.instances[-1].run.buffer.transitions()["reward"] == 2).sum() == 4
+    with pytest.raises(runner.UsageError, match=r"Add dataset=FILE or buffer\.load=FILE"):
+        train(BOX, "policy=sac", NAMED)

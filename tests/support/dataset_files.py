@@ -1,5 +1,7 @@
 """Writes small datasets as D4RL and Minari have them."""
 
+import re
+import shlex
 from pathlib import Path
 
 import h5py
@@ -7,7 +9,11 @@ import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from minari.data_collector import EpisodeBuffer
+
+from runner import UsageError
+from runner.data import load
 
 LINE = spaces.Box(-np.inf, np.inf, (1,))
 
@@ -55,3 +61,17 @@ def minari_dataset(dataset_id, observation_space=LINE, observe=lambda x: x, **op
     with pytest.warns(UserWarning, match="None"):
         minari.create_dataset_from_buffers(dataset_id, episodes, **given, **options)
     return Path("minari", dataset_id)
+
+
+def cures(message):
+    """Each `columns` that a message offers, read as a shell and then Hydra would read it."""
+    words = re.findall(r"'\+columns\..*?'|\+columns\.\w+=[\w/.-]*\w", str(message))
+    parsed = OverridesParser.create().parse_overrides([shlex.split(word)[0] for word in words])
+    return [{each.key_or_group.removeprefix("columns."): each.value()} for each in parsed]
+
+
+def refusal(name, message, **options):
+    """The message with which a file is refused."""
+    with pytest.raises(UsageError, match=message) as caught:
+        load(name, **options)
+    return str(caught.value)

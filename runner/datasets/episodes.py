@@ -1,0 +1,171 @@
+"""Putting rows in time order, and finding where one does not lead to the next."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from runner.core.memory import block_rows, blocks
+from runner.core.spaces import Array
+from runner.core.spaces.records import as_bytes
+from runner.datasets.array_files import ArrayFile
+from runner.datasets.limits import DataError, listed
+from runner.datasets.roles import Roles, override
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Timeline:
+    """The order of a file's rows. The other arrays have an entry for each row, in that order."""
+
+    order: Array | None  # None if it is the file's
+    lasts: Array  # the next row is of another episode
+    gaps: Array  # steps are missing before the next row
+
+    def sorted(self, values: Array) -> Array:
+        """Return an array that is in the file's order, in time order."""
+        return values if self.order is None else values[self.order]
+
+    def unsorted(self, values: Array) -> Array:
+        """Return an array that is in time order, in the file's."""
+        return values if self.order is None else values[self.order.argsort()]
+
+    def row(self, place: int) -> int:
+        """Return the file's row that has this place in time order."""
+        return int(place if self.order is None else self.order[place])
+
+
+def timeline_of(source: ArrayFile, roles: Roles, length: int) -> Timeline:
+    """Order the rows by their episodes and steps."""
+    ids = _episode_ids(source, roles.get("episode", []), length)
+    timeline = Timeline(None, np.zeros(length, bool), np.zeros(length, bool))
+    role = "step" if roles.get("step") else "time"
+    if ids is not None:
+        runs = ids[np.flatnonzero(changes(ids))]
+        if len(np.unique(runs)) < len(runs):
+            timeline.order = ids.argsort(kind="stable")
+            if not (roles.get(role) or roles.get("next_obs")):
+                log.warning(
+                    f"{source.path}: the rows of an episode are apart, and are taken in the file's "
+                    "order. If that is not their order in time, add +columns.step=NAME."
+                )
+        timeline.lasts = changes(timeline.sorted(ids))
+    for name in roles.get(role, ()):
+        steps = per_row(source.times(name), name, length)
+        _order_steps(timeline, steps, source, name, role, linked=not roles.get("next_obs"))
+    for name in roles.get("start", ()):
+        starts = timeline.sorted(per_row(source.numbers(name, bool), name, length))
+        timeline.lasts[:-1] |= starts[1:]
+    timeline.lasts[-1:] = True
+    return timeline
+
+
+def per_row(values: Array, name: str, length: int) -> Array:
+    """Return the values, unless there is not one for each row."""
+    if len(values) != length:
+        raise DataError(f"{name} has {len(values):,} rows, and the observations {length:,}.")
+    return values
+
+
+def changes(values: Array) -> Array:
+    """Return, for each row, whether the next has another value or there is none."""
+    return np.append(values[1:] != values[:-1], [True][: len(values)]).astype(bool)
+
+
+def ends_from_bounds(values: Array, length: int) -> Array | None:
+    """Return each episode's last row, if `values` are the episodes' lengths, starts or ends."""
+    if not len(values) or (values % 1).any() or values.min() < 0 or values.max() > length:
+        return None
+    values = values.astype(np.int64)
+    rising = (np.diff(values) > 0).all()
+    if values.sum() == length and values.all():
+        return np.asarray(values.cumsum() - 1)
+    if rising and values[-1] == length - 1 and values[0]:
+        return values
+    return np.union1d(values[values > 0] - 1, [length - 1]) if rising else None
+
+
+def _episode_ids(source: ArrayFile, names: list[str], length: int) -> Array | None:
+    ids = source.episodes()
+    for name in names:
+        labels = source.labels(name)
+        if len(labels) < length and (ends := ends_from_bounds(labels, length)) is not None:
+            labels = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=-1))
+        labels = per_row(labels, name, length)
+        if ids is not None:
+            outer, inner = (np.unique(each, return_inverse=True)[1] for each in (ids, labels))
+            labels = outer * length + inner
+        ids = labels
+    return ids
+
+
+def _order_steps(
+    timeline: Timeline, steps: Array, source: ArrayFile, name: str, role: str, *, linked: bool
+) -> None:
+    """Sort each episode by its steps. Where they repeat, a return to the first begins another."""
+    steps = (steps - steps.min()).astype(np.float64) if steps.dtype.kind in "iu" else steps * 1.0
+    ordered, inside = timeline.sorted(steps), ~timeline.lasts[:-1]
+    if ((np.diff(ordered) <= 0) & inside).any():
+        episode = np.append(0, timeline.lasts[:-1].cumsum())
+        resorted = np.lexsort((ordered, episode))
+        repeated = (np.diff(ordered[resorted]) == 0) & inside
+        if not repeated.any():
+            timeline.order = timeline.sorted(np.arange(len(steps)))[resorted]
+            ordered = ordered[resorted]
+        else:
+            back = (np.diff(ordered) <= 0) & inside
+            if (back & (ordered[1:] != steps.min())).any():
+                if not linked:  # each row is a whole transition, wherever it stands
+                    return
+                place = int(repeated.argmax())
+                both = [source.where(timeline.row(resorted[n])) for n in (place, place + 1)]
+                raise DataError(
+                    f"{name} is the same in {' and '.join(both)}, so it is not clear which row "
+                    "follows which. Name all the columns that tell episodes apart, as in "
+                    "'+columns.episode=[NAME,NAME]', or delete a row that is there twice. If the "
+                    f"rows are in order as they stand, add {override(role, [])}"
+                )
+            timeline.lasts[:-1] |= back
+            inside &= ~back
+    if linked and inside.any():
+        intervals = np.diff(ordered)
+        counts = role == "step" and not (steps % 1).any()
+        usual = intervals[inside].min() if counts else np.quantile(intervals[inside], 0.25)
+        if counts or np.mean(abs(intervals[inside] / usual - 1) < 0.25) >= 2 / 3:
+            timeline.gaps[:-1] = inside & (intervals > 1.5 * usual)
+        if timeline.gaps.any():
+            first = source.where(timeline.row(int(timeline.gaps.argmax())))
+            log.warning(
+                f"{source.path}: {listed([name])} skips ahead after {timeline.gaps.sum():,} of "
+                f"the rows, first after {first}. What followed these is not known, so they are "
+                f"left out. If no row is missing and all are in order, add {override(role, [])}"
+            )
+
+
+def link(rows: Array, seams: Array, finals: Array | None = None) -> tuple[Array, Array]:
+    """Take each row's next_obs from the row after it, in place.
+
+    A row that ends an episode has none. If it is terminal, nothing is learned from its next_obs,
+    so its own obs stands in. Any other is dropped, and the row before it ends the episode.
+    `finals` are rows that hold only the observation after an episode's last step.
+    """
+    terminated, truncated = rows["terminated"].copy(), rows["truncated"].copy()
+    ends = terminated | truncated
+    ends[seams] = True
+    kept = terminated | ~ends
+    if finals is not None:
+        lasts = np.flatnonzero(finals) - 1
+        rows["terminated"][lasts] |= terminated[finals]
+        rows["truncated"][lasts] = ~rows["terminated"][lasts]
+        kept[lasts], kept[finals], ends[lasts] = True, False, False
+    rows["truncated"][:-1] |= (truncated & ~kept)[1:] & ~ends[:-1] & ~rows["terminated"][:-1]
+    done, records = 0, as_bytes(rows)
+    for block in blocks(len(rows), block_rows(rows)):
+        places = block.start + np.flatnonzero(kept[block])
+        linked = records.take(places).view(rows.dtype)
+        linked["next_obs"] = records.take(places + ~ends[places]).view(rows.dtype)["obs"]
+        records[done : done + len(places)] = as_bytes(linked)
+        done += len(places)
+    moved = seams - np.flatnonzero(~kept).searchsorted(seams, side="right")
+    return rows[:done], moved[moved >= 0]
