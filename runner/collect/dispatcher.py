@@ -51,7 +51,7 @@ class Dispatcher:
 
     def episodes(self, shares: Shares) -> Iterator[Delivery]:
         """Deliver steps until no env owes an episode."""
-        while owing := shares.owing():
+        while owing := set(shares.owing()):
             if now := [env_id for env_id in self._held if env_id in owing]:
                 yield self._deliver(now)
                 continue
@@ -62,7 +62,7 @@ class Dispatcher:
                 shares.release(self.exhausted[known:])
 
     def _send(self, env_ids: list[int]) -> None:
-        self._idle = [env_id for env_id in self._idle if env_id not in env_ids]
+        self._idle = _without(self._idle, env_ids)
         self._busy.update(env_ids)
         if fresh := self._unstarted.intersection(env_ids):
             self._begin(self._envs.send_resets(sorted(fresh)))
@@ -80,7 +80,7 @@ class Dispatcher:
         self._ended |= ended
 
     def _deliver(self, env_ids: list[int]) -> Delivery:
-        self._held = [env_id for env_id in self._held if env_id not in env_ids]
+        self._held = _without(self._held, env_ids)
         self._idle += env_ids
         env_ids.sort()
         return env_ids, {i: self._ended.pop(i) for i in env_ids if i in self._ended}
@@ -107,7 +107,12 @@ class Dispatcher:
 
     def load_state_dict(self, state: dict[str, Any], lost: list[int]) -> None:
         self._envs.rows[state["held"]] = state["rows"]
-        self._held = [env_id for env_id in state["held"] if env_id not in lost]
-        self._idle = [env_id for env_id in self._idle if env_id not in self._held]
-        ended = state["ended"].items()
-        self._ended = {i: episode and Episode(*episode) for i, episode in ended if i not in lost}
+        self._held = _without(state["held"], lost)
+        self._idle = _without(self._idle, self._held)
+        ended, gone = state["ended"].items(), set(lost)
+        self._ended = {i: episode and Episode(*episode) for i, episode in ended if i not in gone}
+
+
+def _without(env_ids: list[int], others: list[int]) -> list[int]:
+    left_out = set(others)
+    return [env_id for env_id in env_ids if env_id not in left_out]

@@ -19,7 +19,6 @@ MOST_WORKERS = 1024
 MOST_STEPS = 100_000  # that a wrapper stacks, repeats or skips
 MOST_ITEMS = 1_000_000  # of a padded Sequence
 _WORKER_BYTES = 25_000_000  # the least that an interpreter with NumPy and Gymnasium takes
-_COPIES = 2  # of the rows: the pool's, and the collector's observations and indices
 
 # The settings of Gymnasium's wrappers that are numbers of steps. Older versions lack some wrappers.
 _STEP_COUNTS = {
@@ -46,7 +45,7 @@ def check_rows(observation_space: Space, action_space: Space, num_envs: int) -> 
     """Refuse spaces that are too large, by themselves or for so many envs."""
     check_size(observation_space, "The env's observation")
     check_size(action_space, "The env's action", options=True)
-    nbytes = _COPIES * num_envs * row_type(observation_space, action_space).itemsize
+    nbytes = 2 * num_envs * row_type(observation_space, action_space).itemsize  # a collector's too
     check_fits(nbytes, f"One step of {num_envs:,} envs", "Lower collector.num_envs.")
 
 

@@ -16,6 +16,7 @@ from runner.core.schedules import Schedule
 from runner.core.settings import AnySchedule, check_value
 from runner.core.spaces import layout
 from runner.core.spaces.masks import MASK, choice_count, has_mask
+from runner.core.spaces.sizes import check_size
 from runner.core.trees import with_values
 from runner.envs.commands import Command
 from runner.envs.factory import EnvFactory
@@ -100,6 +101,7 @@ def _pool(
         # Each worker has global generators of its own, so a resume needs as many.
         config = with_values(config, {"collector.num_workers": pool.num_workers})
     try:
+        _check_one_hot_size(config, pool)
         if training:
             _start_curriculum(pool, curriculum)
         if config["env"]["action_mask"] != "auto":
@@ -114,6 +116,14 @@ def _pool(
         return pool, config
     pool.close()
     return _pool(config, seed, most, statistics)
+
+
+def _check_one_hot_size(config: Config, pool: Pool) -> None:
+    """Refuse more states than our encoders can give an input each. The user's may embed them."""
+    policy = config["policy"]
+    has_networks = policy["_target_"].startswith("runner.") and "encoder" in policy
+    if has_networks and not isinstance(policy["encoder"], dict):
+        check_size(pool.observation_space, "The env's observation", options=True)
 
 
 def curriculum_of(config: Config) -> dict[str, Schedule]:

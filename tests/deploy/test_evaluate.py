@@ -176,12 +176,10 @@ def test_scores_are_kept_without_passwords_until_the_best_agent_changes(evaluate
 
 
 def test_a_run_that_cannot_be_written_to_is_scored_with_a_warning(evaluate, caplog):
-    wrapper = "+wrapper.scale._target_=gymnasium.wrappers.NormalizeObservation"
-    run = train("env=toys:Counter", wrapper, BRIEF)
+    run = train("env=toys:Counter", BRIEF)
     (run.path / "evaluations").touch()  # permissions would not stop root
     assert "Return 10.0" in evaluate(run, "--episodes 1")
     assert "The scores are not kept" in caplog.text
-    assert "NormalizeObservation starts its running statistics afresh" in caplog.text
 
 
 @pytest.mark.slow

@@ -109,7 +109,9 @@ class NativePool(StaggeredPool):
         actions = as_value(self.action_space, self._actions, lambda _, part: part.copy())
         obs, rewards, terminated, truncated, info = self._envs.step(actions)
         if np.shape(rewards) != (self.num_envs,):
-            raise TrainingError("collector=native cannot reduce vector rewards. Use sync.")
+            raise TrainingError(
+                "collector=native cannot reduce vector rewards. Use collector=sync."
+            )
         self._totals += rewards
         self._lengths += 1
         self._info, done, rows = info, terminated | truncated, self.rows
@@ -127,9 +129,8 @@ class NativePool(StaggeredPool):
         self._resetting.clear()
         self._over.clear()
         ending = done if self._max_steps is None else done | (self._lengths == self._max_steps)
-        for env_id in np.flatnonzero(ending).tolist():
-            if env_id in stepped:
-                self._end(env_id, arrivals, cut=not done[env_id])
+        for env_id in sorted(set(np.flatnonzero(ending).tolist()).intersection(stepped)):
+            self._end(env_id, arrivals, cut=not done[env_id])
         if self._mode is AutoresetMode.DISABLED and done.any():
             obs, self._info = self._envs.reset(options={"reset_mask": done.copy()})
             self._take(obs)

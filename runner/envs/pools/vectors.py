@@ -119,7 +119,7 @@ def make_vector(factory: EnvFactory, num_envs: int, *, training: bool) -> Vector
         else:
             raise UsageError(
                 f"collector=native has no single envs to put wrapper.{wrapper.name} around. "
-                "Use the vector env's own env.kwargs, or collector=subprocess."
+                + _single_envs_cure(factory)
             )
     with factory.explained() as name:
         if factory.id.startswith(ENVPOOL):
@@ -156,11 +156,19 @@ def _make_ale(factory: EnvFactory, spec: EnvSpec, num_envs: int, kwargs: dict[st
 
 
 def _refuse_what_needs_single_envs(factory: EnvFactory) -> None:
-    asked = [f"env.kwargs.{key}" for key in _UNSUPPORTED if factory.kwargs.get(key)]
-    asked += ["trainer.reward_metric"] * (factory.reward_metric is not None)
+    for key in filter(factory.kwargs.get, _UNSUPPORTED):
+        instead = "" if key == "batch_size" else " The wrapper life_loss ends an episode at a life."
+        raise UsageError(f"collector=native cannot honour env.kwargs.{key}. Leave it out.{instead}")
+    asked = ["trainer.reward_metric"] * (factory.reward_metric is not None)
     asked += ["an action mask in info (env.action_mask)"] * factory.mask_in_info
     if asked:
-        raise UsageError(f"collector=native cannot honour {asked[0]}. Use collector=subprocess.")
+        raise UsageError(f"collector=native cannot honour {asked[0]}. {_single_envs_cure(factory)}")
+
+
+def _single_envs_cure(factory: EnvFactory) -> str:
+    if factory.id.startswith(ENVPOOL):
+        return "Leave it out, or use Gymnasium's id with collector=subprocess."
+    return "Use collector=subprocess."
 
 
 def _as_ale_settings(wrapper: Wrapping) -> dict[str, Any] | None:
