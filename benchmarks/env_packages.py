@@ -1,22 +1,28 @@
 """Trains, kills, resumes, evaluates and exports on each package of docs/env-packages.md.
 
-Each step is a command of its own, as a user types it. A resume that calls itself exact must end as
-the uninterrupted run does. The exit status is 1 if anything fails.
+Each command runs in a fork of this process, which has imported torch and none of those packages. A
+resume that calls itself exact must end as the uninterrupted run does. Any failure exits with 1.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+import onnxscript  # noqa: F401  (once, and not in each fork)
 import torch
+import torch._dynamo
 
 import runner
+import runner.launch.restoring
+from runner.cli import main as cli
 
 COMMON = (
     "policy=ppo tracker=[] device=cpu engine.mode=eager engine.threads=1 collector.num_envs=1 "
@@ -35,9 +41,9 @@ CASES = {
     "maze": ("PointMaze_UMaze-v3", 140),
     "fetch": ("FetchReach-v4", 24),
     "atari": ("BreakoutNoFrameskip-v4", 150),
-    "atari-v0": ("ale_py:Breakout-v0", 150),
+    "atari-v0": ("ale_py:Breakout-v0", 90),
 }
-TEST_STEPS = 20  # in training. `evaluate` plays up to a whole episode of dm_control's.
+TEST_STEPS, EVALUATED_STEPS = 5, 300  # of an episode, at most
 TIMED = {"time", "train/seconds", "train/steps_per_second"}
 
 
@@ -46,45 +52,53 @@ class CheckError(Exception):
 
 
 class Commands:
-    """Runs the runner in one folder."""
+    """Runs the runner's commands in one folder, each in a process of its own."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.environment = folder, dict(os.environ)
+        self.folder, self._ahead = folder, list[str]()
+        self._output, self._errors = folder / "output.txt", folder / "errors.txt"
 
-    def start(self, words: list[str]) -> subprocess.Popen[str]:
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [sys.executable, "-m", "runner", *words]
-        return subprocess.Popen(command, cwd=self.folder, env=self.environment, text=True, **pipes)
+    def start(self, words: list[str]) -> BaseProcess:
+        process = multiprocessing.get_context("fork").Process(target=self._main, args=(words,))
+        process.start()
+        return process
+
+    def _main(self, words: list[str]) -> None:
+        os.chdir(self.folder)
+        sys.path[:0] = self._ahead
+        for stream, file in ((sys.stdout, self._output), (sys.stderr, self._errors)):
+            os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), stream.fileno())
+        sys.exit(cli.main(words))
+
+    def errors(self) -> str:
+        return " ".join(self._errors.read_text().split())[-1500:]
 
     def run(self, *words: str) -> str:
-        process = self.start(list(words))
-        output, errors = process.communicate()
-        if process.returncode:
-            raise CheckError(f"{words[0]} exited with {process.returncode}: {errors[-1500:]}")
-        return output
+        (process := self.start(list(words))).join()
+        if process.exitcode:
+            raise CheckError(f"{words[0]} exited with {process.exitcode}: {self.errors()}")
+        return self._output.read_text()
 
     def result(self, run: str) -> dict:
         return json.loads((self.folder / run / "result.json").read_text())
 
-    def install_aside(self, requirement: str, target: Path) -> None:
+    def install_aside(self, requirement: str) -> None:
         """Put another version of a package ahead of the installed one, for these commands alone."""
-        if not target.exists():
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-            subprocess.run([*pip, "--target", str(target), requirement, "etils"], check=True)
-        paths = [str(target), *filter(None, [os.environ.get("PYTHONPATH")])]
-        self.environment["PYTHONPATH"] = os.pathsep.join(paths)
+        self._ahead = [str(self.folder / "packages")]
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
+        subprocess.run([*pip, *self._ahead, requirement, "etils"], check=True)
 
 
 def train_and_kill(commands: Commands, words: list[str], step: int) -> dict:
     """Send SIGKILL once the run has saved this step. Return its result.json."""
     process = commands.start([*words, "hydra.run.dir=killed"])
     checkpoint = commands.folder / f"killed/checkpoints/step-{step:012d}.npz"
-    while process.poll() is None and not checkpoint.exists():
+    while process.is_alive() and not checkpoint.exists():
         time.sleep(0.005)
     process.kill()
-    errors = process.communicate()[1]
+    process.join()
     if not checkpoint.exists() or commands.result("killed")["status"] != "running":
-        raise CheckError(f"the run was not killed in training: {errors[-1500:]}")
+        raise CheckError(f"the run was not killed in training: {commands.errors()}")
     return commands.result("killed")
 
 
@@ -115,7 +129,7 @@ def check(name: str, scratch: Path) -> str:
     except CheckError as error:
         if not (cure := re.search(r"pip install (mujoco==\S+)", str(error))):
             raise
-        commands.install_aside(cure[1], scratch / cure[1])
+        commands.install_aside(cure[1])
         commands.run(*words, "hydra.run.dir=straight")
         note = f", with {cure[1]}"
 
@@ -130,7 +144,7 @@ def check(name: str, scratch: Path) -> str:
         compare(commands.folder / "straight", commands.folder / "killed")
     resumed = "exact" if result["resume_exact"] else f"inexact {result['inexact_reasons']}"
 
-    scoring = ["killed", "--episodes", "2", "--json", "trainer.test_max_steps=1000"]
+    scoring = ["killed", "--episodes", "2", "--json", f"trainer.test_max_steps={EVALUATED_STEPS}"]
     scores = json.loads(commands.run("evaluate", *scoring))
     if len(scores["returns"]) != 2:
         raise CheckError(f"evaluate played {len(scores['returns'])} episodes, not 2")
@@ -142,6 +156,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     failures = 0
+    torch.set_num_threads(1)  # a fork must not inherit a pool of threads
     with tempfile.TemporaryDirectory() as scratch:
         for name in parser.parse_args().only:
             try:

@@ -74,4 +74,4 @@ def check_wrapper(wrapper: Wrapping, space: Space | None) -> None:
 
 def _is_count(value: Any) -> bool:
     """Any other value is the wrapper's to refuse."""
-    return isinstance(value, int | float | np.number) and 0 < value < math.inf
+    return isinstance(value, int | float | np.number) and 0 < float(value) < math.inf

@@ -213,9 +213,13 @@ class EnvRunner:
 
     def state_dict(self) -> dict[str, Any]:
         commands = self._commands.state_dict()
-        state = {"seed": self._seed, "commands": commands, "was_probed": self._was_probed}
-        state["statistics"] = statistics_of(self.env)
-        state["observation_wrappers"] = observation_wrappers(self.env)
+        state: dict[str, Any] = {
+            "seed": self._seed,
+            "commands": commands,
+            "was_probed": self._was_probed,
+            "statistics": statistics_of(self.env),
+            "observation_wrappers": observation_wrappers(self.env),
+        }
         if not self._started and (commands or self._was_probed):  # it is not as it was made
             state["attributes"] = self.snapshots.attributes()
         if not self._started or (self._exhausted and self.one_pass):
