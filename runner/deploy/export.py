@@ -188,7 +188,7 @@ def _tensors(inputs: Arrays) -> dict[str, Tensor]:
 def _trace(module: nn.Module, signature: _Signature, inputs: Arrays) -> Any:
     example = signature.arguments(_tensors({name: rows[:5] for name, rows in inputs.items()}))
     shapes = signature.arguments(dict.fromkeys(inputs, {0: torch.export.Dim("batch")}))  # noqa: RUF024
-    return torch.export.export(module, example, dynamic_shapes=shapes)
+    return torch.export.export(module, example, dynamic_shapes=shapes, strict=False)
 
 
 def _to_program(module: nn.Module, signature: _Signature, inputs: Arrays) -> tuple[bytes, Loader]:
@@ -214,7 +214,9 @@ def _to_onnx(module: nn.Module, signature: _Signature, inputs: Arrays) -> tuple[
         return lambda rows: list(session.run(signature.outputs, rows))
 
     traced = _trace(module, signature, inputs)
-    program: Any = torch.onnx.export(traced, output_names=signature.outputs, verbose=False)
+    program: Any = torch.onnx.export(
+        traced, output_names=signature.outputs, verbose=False, dynamo=True
+    )
     graph = program.model.graph
     # torch names its values after their operations, and a Dict's key may be `view` too.
     for value in [*graph.initializers.values(), *(out for node in graph for out in node.outputs)]:
