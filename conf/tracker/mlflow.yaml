@@ -1,6 +1,7 @@
 _target_: runner.tracking.MLflow
 uri: null
-experiment: runner
+experiment: null
+artifact_location: null
 video: false
 model: false
 register_as: null

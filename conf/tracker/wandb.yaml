@@ -1,5 +1,6 @@
 _target_: runner.tracking.WandB
-project: runner
+project: null
 entity: null
 mode: null
+force_mode: null
 checkpoints: false

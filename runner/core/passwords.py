@@ -12,7 +12,14 @@ import yaml
 
 from runner.core import trees
 
-_PASSWORD = re.compile(r"(\w://[^\s:/@]*):[^\s/]*@")
+_DATABASE = r"\b(?:postgres(?:ql)?|mysql|mssql)(?:\+\w+)?://"
+# Each pattern, and what is left of it. SQLAlchemy takes an @ in a user's name, and a / or a space
+# in a password. It also hands a database's driver whatever follows the `?`.
+_PASSWORDS = (
+    (re.compile(rf"({_DATABASE}[^\s?]*\?(?:\S*?&)??)(?:password|pwd)=[^\s&]*&?", re.I), r"\1"),
+    (re.compile(rf"({_DATABASE}[^\s:/]*):(?:\S*|(?!\d+\b)[^@\n]*)@"), r"\1@"),
+    (re.compile(r"(\w://[^\s:/@]*):[^\s/]*@"), r"\1@"),
+)
 
 
 class Redacted(str):
@@ -26,7 +33,10 @@ yaml.SafeDumper.add_representer(Redacted, yaml.SafeDumper.represent_str)
 
 def redact(text: str) -> str:
     """Return the text without any URL's password: as a Redacted, if it had one."""
-    if (bare := _PASSWORD.sub(r"\1@", text)) == text:
+    bare = text
+    for pattern, rest in _PASSWORDS if "://" in text else ():
+        bare = pattern.sub(rest, bare)
+    if bare == text:
         return text
     redacted = Redacted(bare)
     redacted.full = text

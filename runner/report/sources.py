@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from runner.runs.folder import RunFolder
 from runner.runs.metrics import read_points
 from runner.tracking import mlflow_store
 from runner.tracking.base import flat_settings
-from runner.tracking.uris import sqlite_file
+from runner.tracking.uris import ARTIFACTS, sqlite_file
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
 _DAMAGE = (UsageError, OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError)
@@ -126,7 +127,8 @@ def _runs_below(path: Path) -> Iterator[RunFolder]:
     for parent, children, files in os.walk(path, followlinks=True):
         real, folder = os.path.realpath(parent), RunFolder(Path(parent))
         # MLflow's store holds a copy of each run's run.json.
-        children[:] = sorted(name for name in children if name != "mlartifacts")
+        copies = "artifacts" if re.fullmatch(r"[0-9a-f]{32}", os.path.basename(parent)) else None
+        children[:] = sorted(name for name in children if name not in (ARTIFACTS, copies))
         if real in seen:
             children.clear()
         elif folder.about_file.name in files and not _is_sweep(folder):

@@ -53,14 +53,15 @@ class Tracker(ABC):
     """
 
     def resolved(self) -> dict[str, Any]:
-        """Return the settings whose values depend on where the run was started."""
+        """Return the settings whose values depend on where the run was started, or refuse them."""
         return {}
 
     @abstractmethod
     def send(self, record: Record, notes: dict[str, Any]) -> None:
         """Bring the tracker up to date. After a failure or a kill, it is simply called again.
 
-        `notes` is kept in the run's folder, with whatever is put in it. `link` is shown to users.
+        `notes` is kept in the run's folder, with whatever is put in it. `link` is shown to users,
+        and so is a `remark` by `sync`.
         """
 
 

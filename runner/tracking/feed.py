@@ -11,6 +11,7 @@ import time
 
 from runner.core.workers import ONE_THREAD, Worker
 from runner.runs.folder import RunFolder
+from runner.tracking.mlflow_store import SETTINGS
 from runner.tracking.worker import News, track_runs
 
 log = logging.getLogger(__name__)
@@ -18,10 +19,24 @@ log = logging.getLogger(__name__)
 # Seconds that an ended run waits for its trackers; less for one that is already failing.
 _WAIT, _SHORT_WAIT = 120.0, 10.0
 _worker: Worker | None = None
+_surroundings: object = None  # in which the worker was started
 
 
 def start_worker() -> Worker:
-    """Return the tracking process. One serves all the runs of this process, and ends with it."""
+    """Return the tracking process. One serves all the runs of this process, and ends with it.
+
+    A script may change the services' settings between its runs, which takes a new one.
+    """
+    global _surroundings
+    names = ("MLFLOW_", "WANDB_")
+    now = SETTINGS | {name: value for name, value in os.environ.items() if name.startswith(names)}
+    if _worker and now != _surroundings:
+        _worker.hang_up()
+    _surroundings = now
+    return _living_worker()
+
+
+def _living_worker() -> Worker:
     global _worker
     if _worker is None or not _worker.is_alive():
         silent = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -42,7 +57,8 @@ class Feed:
         """Tell the tracking process that the folder has changed."""
         if self._names:
             first, self._first = self._first, False
-            start_worker().send(News(self._folder.path, self._secrets, first, urgent or first))
+            worker = start_worker() if first else _living_worker()
+            worker.send(News(self._folder.path, self._secrets, first, urgent or first))
 
     def finish(self) -> None:
         """Wait for each tracker's last try, and tell the user of any that is behind."""

@@ -1,21 +1,21 @@
 """Opening an MLflow store. Importing MLflow takes seconds, so that waits until here."""
 
 import contextlib
+import itertools
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from runner.core.errors import UsageError
 from runner.runs.folder import RunFolder
-from runner.tracking.uris import resolve_uri, sqlite_file
+from runner.tracking import databases
+from runner.tracking.uris import is_database, resolve_uri, scheme_of, sqlite_file, sqlite_uri
 
 FOLDER_TAG, ID_TAG = "runner.folder", "runner.id"
 STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 KEY_LENGTH = 250
-_SETTINGS = {
+SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # By default, one call to a server that is down blocks for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -25,24 +25,38 @@ _SETTINGS = {
 }
 # Each URI's clients, with their files' inodes.
 _opened: dict[str, list[tuple[Any, int | None]]] = {}
+_spellings = itertools.count(2)
 
 
 def import_mlflow() -> Any:
     """Import MLflow with its telemetry off and its time-outs short."""
-    for name, value in _SETTINGS.items():
+    for name, value in SETTINGS.items():
         os.environ.setdefault(name, value)
     import mlflow
 
     return mlflow
 
 
-def store_lock(uri: str) -> contextlib.AbstractContextManager[Any]:
-    """Return a lock on a SQLite store, since processes that set one up at the same time crash."""
-    file = sqlite_file(uri)
-    if file is None:
-        return contextlib.nullcontext()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(file.with_name(f".{file.name}.lock"))
+def check_store(uri: str) -> None:
+    """Refuse a store that MLflow could not open with what is installed. This connects to none."""
+    scheme = scheme_of(uri)
+    if scheme in ("http", "https", "sqlite"):
+        return
+    if is_database(uri):
+        databases.check_driver(uri)
+        return
+    cure = "Use sqlite:///PATH/mlflow.db, a database's URI, or a server's http(s) address"
+    if scheme == "file":
+        if os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() not in ("true", "1"):
+            raise UsageError(f"{uri} is a folder, a kind of store that MLflow has retired. {cure}.")
+        return
+    mlflow = import_mlflow()
+    try:
+        mlflow.tracking._tracking_service.utils._tracking_store_registry.get_store_builder(uri)
+    except mlflow.MlflowException as error:
+        raise UsageError(
+            f"MLflow knows no store for {uri}. {cure}, or install the plugin for {scheme}://."
+        ) from error
 
 
 def open_store(uri: str) -> Any:
@@ -50,14 +64,26 @@ def open_store(uri: str) -> Any:
     mlflow, file = import_mlflow(), sqlite_file(uri)
     opened = _opened.setdefault(uri, [])
     if file is None and not opened:
-        opened.append((mlflow.MlflowClient(uri), None))
+        check_store(uri)
+        with databases.setting_up(uri):
+            opened.append((mlflow.MlflowClient(uri), None))
     elif file and not (opened and opened[-1][1] == _inode(file)):
-        # MLflow keeps a connection for each URI, so a new file needs a new spelling of its path.
-        spelling = uri.removesuffix(file.name) + "./" * len(opened) + file.name
         # A new store points its default experiment at ./mlruns, which would litter the project.
-        with store_lock(uri), contextlib.chdir(file.parent):
-            opened.append((mlflow.MlflowClient(spelling), _inode(file)))
+        with databases.setting_up(uri), contextlib.chdir(file.parent):
+            opened.append((_sqlite_client(uri, file, len(opened)), _inode(file)))
     return opened[-1][0]
+
+
+def _sqlite_client(uri: str, file: Path, earlier: int) -> Any:
+    """MLflow keeps a connection for each URI, so a new file needs a new spelling of its path."""
+    mlflow, folder = import_mlflow(), file.parent.as_posix()
+    if not re.search("[%?]", folder):
+        return mlflow.MlflowClient(sqlite_uri(f"{folder}/{'./' * earlier}{file.name}", uri))
+    # Versions of MLflow and SQLAlchemy disagree on escapes. A relative path needs none.
+    client = mlflow.MlflowClient(sqlite_uri("./" * next(_spellings) + file.name, uri))
+    if "MLFLOW_REGISTRY_URI" not in os.environ:
+        client.search_registered_models(max_results=1)  # the registry, too, must connect from here
+    return client
 
 
 def _inode(file: Path) -> int | None:
@@ -70,19 +96,6 @@ def holds(folder: RunFolder, run: Any) -> bool:
         return bool(folder.about()["id"] == run.data.tags[ID_TAG])
     except (OSError, UsageError, KeyError):
         return False
-
-
-def experiment_id(uri: str, name: str) -> str:
-    """Return an experiment's id. Make it if it is new, and bring it back if it was deleted."""
-    client, file = open_store(uri), sqlite_file(uri)
-    with store_lock(uri):
-        experiment = client.get_experiment_by_name(name)
-        if experiment is None:
-            artifacts = file and (file.parent / "mlartifacts").as_uri()
-            return str(client.create_experiment(name, artifacts))
-        if experiment.lifecycle_stage == "deleted":
-            client.restore_experiment(experiment.experiment_id)
-        return str(experiment.experiment_id)
 
 
 def legal_key(name: str) -> str:

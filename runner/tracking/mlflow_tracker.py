@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,13 +11,20 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from runner.core.errors import require
+from runner.core.errors import UsageError, require
 from runner.runs.folder import RunFolder
 from runner.runs.metrics import read_points
+from runner.tracking import mlflow_experiments as experiments
 from runner.tracking import mlflow_store as store
 from runner.tracking.base import Record, Tracker, flat_settings, metrics_in
 from runner.tracking.mlflow_models import log_model
-from runner.tracking.uris import resolve_uri, sqlite_file, with_password
+from runner.tracking.uris import (
+    default_artifacts,
+    is_database,
+    path_as_uri,
+    resolve_uri,
+    with_password,
+)
 
 _PARENT_TAG = "mlflow.parentRunId"
 # MLflow's limits
@@ -25,19 +33,24 @@ _Name = Annotated[str, Field(min_length=1, max_length=256, coerce_numbers_to_str
 
 
 class MLflow(Tracker):
-    """Sends a run's settings, metrics, files and model to an MLflow store."""
+    """Sends a run's settings, metrics, files and model to an MLflow store.
+
+    It logs synchronously, whatever MLflow's own setting: a queue would lose points at a kill.
+    """
 
     def __init__(
         self,
         *,
         uri: str | None,
-        experiment: _Name,
+        experiment: _Name | None,
         # A run's saved config may lack these.
         video: bool | None = None,
         model: bool | None = None,
         register_as: Annotated[_Name, Field(pattern=r"^[^/:@]+$")] | None = None,
+        artifact_location: Annotated[str, Field(min_length=1)] | None = None,
     ) -> None:
         self._uri, self._experiment, self._register_as = resolve_uri(uri), experiment, register_as
+        self._artifacts = artifact_location and path_as_uri(artifact_location)
         if video:
             require("imageio_ffmpeg", "video", "tracker.mlflow.video")
         if model or register_as:
@@ -49,7 +62,14 @@ class MLflow(Tracker):
         self._files_sent: dict[Path, int] = {}
 
     def resolved(self) -> dict[str, Any]:
-        return {"uri": self._uri}
+        uri = with_password(self._uri, [])
+        store.check_store(uri)
+        _context_tags()
+        name = self._experiment or experiments.from_environment(uri)
+        if not self._artifacts:
+            return {"uri": self._uri, "experiment": name}
+        experiments.check_artifact_location(uri, name, self._artifacts)
+        return {"uri": self._uri, "experiment": name, "artifact_location": self._artifacts}
 
     def send(self, record: Record, notes: dict[str, Any]) -> None:
         uri = with_password(self._uri, record.secrets)
@@ -58,11 +78,11 @@ class MLflow(Tracker):
         run_id = notes["run_id"] = run.info.run_id
         if run_id != self._run_id:
             self._run_id, self._bytes_sent, self._files_sent = run_id, 0, {}
-        if not sqlite_file(uri) and uri.startswith("http"):
+        if uri.startswith("http"):
             notes["link"] = self._uri.rstrip("/") + store.runs_page(run.info.experiment_id)
         if run.info.lifecycle_stage == "deleted":
             # Restoring an experiment restores its runs too.
-            store.experiment_id(uri, client.get_experiment(run.info.experiment_id).name)
+            experiments.experiment_id(client, client.get_experiment(run.info.experiment_id).name)
             if client.get_run(run_id).info.lifecycle_stage == "deleted":
                 client.restore_run(run_id)
         self._send_settings(client, run, record)
@@ -77,20 +97,24 @@ class MLflow(Tracker):
 
     def _open(self, uri: str, record: Record) -> Any:
         client, about, here = store.open_store(uri), record.about, str(record.folder.path)
-        experiment = store.experiment_id(uri, self._experiment)
+        artifacts = self._artifacts
+        if is_database(uri) and not artifacts:  # a server or a plugin chooses for itself
+            artifacts = default_artifacts(uri, Path(about["project"]))
+        name = self._experiment or experiments.DEFAULT
+        experiment = experiments.experiment_id(client, name, artifacts)
         # A process may have been killed between making the run and noting its id.
         for run in client.search_runs([experiment], f"tags.`{store.ID_TAG}` = '{about['id']}'"):
             if not _belongs_elsewhere(run, record):
                 return run
-        tags = {store.ID_TAG: about["id"], store.FOLDER_TAG: here}
+        tags = _context_tags() | {store.ID_TAG: about["id"], store.FOLDER_TAG: here}
         tags["runner.overrides"] = " ".join(about["overrides"])
         tags |= {f"version.{name}": version for name, version in about["versions"].items()}
         tags |= {f"mlflow.source.git.{key}": value for key, value in about["git"].items()}
         tags["mlflow.source.name"] = "python -m runner"
         if about.get("preset"):
             tags["runner.preset"] = about["preset"]
-        if "run_id" in record.parent:
-            tags[_PARENT_TAG] = record.parent["run_id"]
+        if parent := record.parent.get("run_id") or os.environ.get("MLFLOW_RUN_ID"):
+            tags[_PARENT_TAG] = parent
         tags = {key: value[:_VALUE_LENGTH] for key, value in tags.items()}
         started = int(about["created"] * 1000)
         return client.create_run(experiment, started, tags, _run_name(record)[: store.KEY_LENGTH])
@@ -103,7 +127,7 @@ class MLflow(Tracker):
         logged = run.data.params
         new = (entities.Param(key, value) for key, value in settings.items() if key not in logged)
         for batch in _batches(new, _PARAMS_PER_BATCH):
-            client.log_batch(run_id, params=batch)
+            client.log_batch(run_id, params=batch, synchronous=True)
         # A param cannot change, so what a resume has changed becomes a tag.
         tags = {
             f"resumed.{key}"[: store.KEY_LENGTH]: value
@@ -116,7 +140,7 @@ class MLflow(Tracker):
         if "resume_exact" in record.report:
             tags["runner.resume_exact"] = json.dumps(record.report["resume_exact"])
         for key, value in tags.items() - run.data.tags.items():
-            client.set_tag(run_id, key, value)
+            client.set_tag(run_id, key, value, synchronous=True)
 
     def _send_metrics(self, client: Any, run: Any, record: Record) -> None:
         end = record.metrics_bytes
@@ -131,7 +155,7 @@ class MLflow(Tracker):
             if point["step"] > newest.get(self._keys[name], -1)
         )
         for batch in _batches(owed, _METRICS_PER_BATCH):
-            client.log_batch(run.info.run_id, metrics=batch)
+            client.log_batch(run.info.run_id, metrics=batch, synchronous=True)
         self._bytes_sent = end
 
     def _send_files(self, client: Any, run_id: str, record: Record) -> None:
@@ -147,6 +171,14 @@ class MLflow(Tracker):
                 inside = file.parent.name if file.parent == folder.checkpoints else None
                 client.log_artifact(run_id, str(file), inside)
                 self._files_sent[file] = changed
+
+
+def _context_tags() -> dict[str, str]:
+    try:
+        tags = json.loads(os.environ.get("MLFLOW_RUN_CONTEXT") or "{}")
+        return {key: str(value) for key, value in tags.items()}
+    except (ValueError, AttributeError) as error:
+        raise UsageError('MLFLOW_RUN_CONTEXT must be tags in JSON, as {"team": "a"}.') from error
 
 
 def _noted_run(client: Any, record: Record, notes: dict[str, Any]) -> Any:

@@ -14,6 +14,23 @@ _KEY = "runner"
 _NEWEST_RUNS, _MOST_SETTINGS, _MOST_METRICS = 100, 4, 4
 _IN_NAME = ("env", "env.id", "policy", "seed")
 _NAME_COLUMN = "attributes.`Run Name`"
+# An older UI takes the tag for its whole state, and fills in none of these defaults.
+_DEFAULTS = {
+    **dict.fromkeys(("datasetsFilter", "runsPinned", "runsHidden"), ()),
+    **{key: {} for key in ("runsExpanded", "runsVisibilityMap", "groupsExpanded")},
+    "searchFilter": "",
+    "startTime": "ALL",
+    "lifecycleFilter": "Active",
+    "modelVersionFilter": "All Runs",
+    "runsHiddenMode": "FIRST_10_RUNS",
+    "autoRefreshEnabled": True,
+}
+
+
+def has_named_views() -> bool:
+    """Return whether MLflow's UI is known to list saved views by name."""
+    major, minor = store.import_mlflow().__version__.split(".")[:2]
+    return (int(major), int(minor)) >= (3, 18)
 
 
 def returns_page(client: Any) -> str:
@@ -26,6 +43,7 @@ def returns_page(client: Any) -> str:
     experiment = newest[0].info.experiment_id if newest else ids[0]
     state = _view_of(client.search_runs([experiment], max_results=_NEWEST_RUNS))
     view = {"name": "Returns", "createdAt": int(time.time() * 1000), "state": json.dumps(state)}
+    view = view if has_named_views() else _DEFAULTS | state
     try:
         client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{_KEY}", json.dumps(view))
     except store.import_mlflow().MlflowException:  # a store that is read-only

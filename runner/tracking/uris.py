@@ -1,35 +1,60 @@
-"""Where MLflow's store is."""
+"""Where MLflow's store and its artifacts are."""
 
 import os
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from runner.core import passwords
-from runner.core.errors import UsageError
 
-_SQLITE, _VARIABLE = "sqlite:///", "MLFLOW_TRACKING_URI"
-_ON_SERVER = ("http", "https", "databricks", "postgresql", "mysql", "mssql")
+SQLITE, URI_VARIABLE = "sqlite:///", "MLFLOW_TRACKING_URI"
+ARTIFACTS = "mlartifacts"
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+
+
+def scheme_of(uri: str) -> str:
+    """Return the URI's scheme without any driver, and nothing for a path."""
+    found = re.match(r"([a-z][\w.-]+)(\+\w+)?:|(databricks(-uc)?)$", uri, re.IGNORECASE)
+    return (found[1] or found[3]).lower() if found else ""
+
+
+def is_database(uri: str) -> bool:
+    """Return whether MLflow opens it itself, through SQLAlchemy."""
+    return scheme_of(uri) in _DATABASES
 
 
 def sqlite_file(uri: str) -> Path | None:
     """Return the file of a SQLite URI, and None for any other."""
-    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
+    path = uri.removeprefix(SQLITE).partition("?")[0]
+    return Path(unquote(path)) if uri.startswith(SQLITE) else None
+
+
+def sqlite_uri(path: str, options_of: str = "") -> str:
+    """Return the URI of a SQLite file, with the options that another URI has after its `?`."""
+    escaped = re.sub(r"%(?=[0-9a-fA-F]{2})", "%25", path).replace("?", "%3F")
+    return SQLITE + escaped + "".join(options_of.partition("?")[1:])
 
 
 def resolve_uri(configured: str | None) -> str:
     """Return the config's URI, or else MLFLOW_TRACKING_URI, or else a store under outputs/."""
-    uri = configured or os.environ.get(_VARIABLE) or f"{_SQLITE}outputs/mlflow.db"
+    uri = configured or os.environ.get(URI_VARIABLE) or f"{SQLITE}outputs/mlflow.db"
     if file := sqlite_file(uri):
-        return _SQLITE + file.expanduser().absolute().as_posix()
-    if re.split(r"[:+]", uri)[0] not in _ON_SERVER:
-        source = "tracker.mlflow.uri" if configured else _VARIABLE
-        raise UsageError(
-            f"{source}={uri} is not a store that MLflow accepts. "
-            "Use sqlite:///PATH/mlflow.db, a database's URI, or a server's http(s) address."
-        )
-    return uri
+        return sqlite_uri(file.expanduser().absolute().as_posix(), uri)
+    return path_as_uri(uri)
+
+
+def path_as_uri(place: str) -> str:
+    """Return a path as an absolute file: URI, and any URI as it is."""
+    return place if scheme_of(place) else Path(place).expanduser().absolute().as_uri()
+
+
+def default_artifacts(uri: str, project: Path) -> str:
+    """Return where a new experiment keeps its files, if its store has no place for them."""
+    file = sqlite_file(uri)
+    return ((file.parent if file else project / "outputs") / ARTIFACTS).as_uri()
 
 
 def with_password(uri: str, known: list[str]) -> str:
     """Return a saved URI, with its password if one of `known` or the environment has it."""
-    return str(passwords.reveal(passwords.complete(uri, [os.environ.get(_VARIABLE, ""), *known])))
+    secrets = [os.environ.get(URI_VARIABLE, ""), *known]
+    return str(passwords.reveal(passwords.complete(uri, secrets)))

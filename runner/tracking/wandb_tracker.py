@@ -1,7 +1,6 @@
 """A run folder as a Weights & Biases run."""
 
 import contextlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,9 +10,10 @@ from filelock import BaseFileLock, FileLock
 from pydantic import Field
 
 from runner.core.errors import require
+from runner.core.settings import check_value
 from runner.runs.folder import RunFolder
 from runner.runs.metrics import read_points
-from runner.tracking import wandb_artifacts
+from runner.tracking import wandb_artifacts, wandb_settings
 from runner.tracking.base import Record, Tracker, metrics_in
 
 _X_AXIS = "global_step"
@@ -27,12 +27,18 @@ _SETTINGS = {
     "x_disable_stats": True,
     "x_save_requirements": False,
 }
+_REMARKS = {
+    "offline": "W&B is offline, so nothing was uploaded",
+    "disabled": "W&B is disabled, so it was given nothing",
+}
+_Project = Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$", coerce_numbers_to_str=True)]
 
 
 @dataclass
 class _Session:
     run: Any
     lock: BaseFileLock
+    offline: bool
     lines: int  # of metrics.jsonl, that W&B has
     stored: tuple[Path, int] | None = None  # the last checkpoint, and when it was written
 
@@ -49,18 +55,33 @@ class WandB(Tracker):
     def __init__(
         self,
         *,
-        project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$", coerce_numbers_to_str=True)],
+        project: _Project | None,
         entity: str | None,
-        mode: Literal["online", "offline"] | None,
+        mode: Literal["online", "offline", "disabled"] | None,
         checkpoints: bool,
+        force_mode: bool | None = False,
     ) -> None:
         require("wandb", "wandb", "tracker=wandb")
         self._project, self._entity, self._checkpoints = project, entity, checkpoints
-        asked = os.environ.get("WANDB_MODE", "online")
-        self._mode = mode or ("online" if asked in ("online", "shared") else "offline")
+        self._mode, self._force_mode = mode, force_mode
 
     def resolved(self) -> dict[str, Any]:
-        return {"mode": self._mode}
+        theirs = wandb_settings.read(Path())
+        project = self._project or theirs.get("project", "runner")
+        return {
+            "project": check_value(_Project, project, "WANDB_PROJECT"),
+            "entity": self._entity or theirs.get("entity"),
+            "mode": self._mode or wandb_settings.mode_in(Path()),
+        } | ({"force_mode": self._mode is not None} if self._force_mode is None else {})
+
+    def mode_for(self, about: dict[str, Any]) -> str:
+        """Return a run's mode as of now. W&B's settings can lower one that was not given."""
+        # A run that is older than force_mode has only its command to tell.
+        typed = f"tracker.wandb.mode={self._mode}" in (w.lstrip("+") for w in about["overrides"])
+        if self._mode and (self._force_mode or typed):
+            return self._mode
+        theirs = map(wandb_settings.mode_in, (Path(about["project"]), Path()))
+        return min(self._mode or "online", *theirs, key=wandb_settings.MODES.index)
 
     def send(self, record: Record, notes: dict[str, Any]) -> None:
         about, path = record.about, record.folder.path
@@ -72,9 +93,14 @@ class WandB(Tracker):
             notes["run_id"] = uuid5(NAMESPACE_URL, f"{about['id']}{path}").hex
         notes.update(run_id=notes.get("run_id", about["id"]), folder=str(path))
         state = [record.status, record.metrics_bytes]
-        if path not in _sessions and notes.get("closed") == state:
-            return
-        session = _sessions[path] = _sessions.get(path) or self._open(record, notes)
+        if path not in _sessions:
+            mode = self.mode_for(about)
+            notes["remark"] = _REMARKS.get(mode)
+            owes_server = mode == "online" and notes.get("offline")
+            if mode == "disabled" or (notes.get("closed") == state and not owes_server):
+                return
+            _sessions[path] = self._open(record, notes, mode)
+        session = _sessions[path]
         try:
             self._feed(session, record, notes)
         except OSError:  # of the folder, so the session is sound
@@ -85,33 +111,42 @@ class WandB(Tracker):
             raise
         if record.status != "running":
             _close(path, int(record.status != "finished"))
-            notes.update(closed=state, lines=session.lines)  # only now is it all written
+            # Only now is it all written.
+            notes.update(closed=state, lines=session.lines, offline=session.offline)
 
-    def _open(self, record: Record, notes: dict[str, Any]) -> _Session:
+    def _open(self, record: Record, notes: dict[str, Any], mode: str) -> _Session:
         wandb, about = wandb_artifacts.import_wandb(), record.about
+        project = Path(about["project"])
+        theirs = wandb_settings.read(project)
+        # Noted, so that a resume in another shell neither renames the run nor leaves its group.
+        notes.setdefault("name", theirs.get("run_name", about["name"]))
+        notes.setdefault("group", theirs.get("run_group", record.parent.get("group")))
+        root = project / Path(theirs.get("root_dir", record.folder.path)).expanduser()
+        server = {"base_url": theirs["base_url"]} if "base_url" in theirs else {}
         lock = FileLock(record.folder.path / ".wandb.lock", thread_local=False)
         if not _acquired(lock):
             raise ConnectionError("another process is feeding this run to W&B")
         try:
             run = wandb.init(
-                entity=self._entity,
+                entity=self._entity or notes.get("entity"),
                 project=self._project,
-                dir=record.folder.path,
+                dir=root,
                 id=notes["run_id"],
-                name=about["name"],
-                group=record.parent.get("group"),
-                mode=self._mode,
+                name=notes["name"],
+                group=notes["group"],
+                mode=mode,
                 resume="allow",
                 reinit="create_new",
-                settings=wandb.Settings(**_SETTINGS),
+                settings=wandb.Settings(**_SETTINGS, **server),
             )
             run.config.update(record.settings(), allow_val_change=True)
             run.define_metric(_X_AXIS, hidden=True)
             run.define_metric("*", step_metric=_X_AXIS)
             if not run.offline:
-                notes["link"] = run.url
+                notes.update(link=run.url, entity=run.entity)
             # Only the server knows what reached it before a kill.
-            return _Session(run, lock, notes.get("lines", 0) if run.offline else run.step)
+            lines = notes.get("lines", 0) if run.offline else run.step
+            return _Session(run, lock, run.offline, lines)
         except BaseException:
             lock.release()
             raise
@@ -128,7 +163,7 @@ class WandB(Tracker):
             | {name: record.report.get(name) for name in ("best_return", "best_score")}
         )
         # Offline, every version would be a whole copy on this disk.
-        due = record.status != "running" or not session.run.offline
+        due = record.status != "running" or not session.offline
         # Those by the clock come too often for a version each, and count only at the end.
         pattern = "step-*[0-9].npz" if record.status == "running" else "step-*.npz"
         newest = max(record.folder.checkpoints.glob(pattern), default=None)

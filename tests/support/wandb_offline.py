@@ -1,8 +1,11 @@
 """The W&B tracker, checked by reading its offline files. test_trackers.py runs this."""
 
 import json
+import os
 import shutil
 import struct
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -12,6 +15,8 @@ from helpers import assert_same_run, curve, interrupted, resume
 from wandb.proto.wandb_internal_pb2 import Record
 
 from runner.runs.folder import RunFolder
+from runner.tracking import wandb_settings
+from runner.tracking.sync import Synchroniser
 
 RUN = (
     "env=toys:Counter policy=dqn policy.hidden_sizes=[8] trainer.total_steps=40 engine.mode=eager "
@@ -64,9 +69,16 @@ def server_with(artifact):
 
 
 def main():
-    path = interrupted(20, RUN)
+    theirs = {"WANDB_PROJECT": "p", "WANDB_ENTITY": "e", "WANDB_NAME": "n", "WANDB_RUN_GROUP": "g"}
+    with mock.patch.dict(os.environ, theirs):
+        path = interrupted(20, RUN)
     (halfway,) = logged(path, "artifact")
-    resume(path)
+    with mock.patch.dict(os.environ, WANDB_PROJECT="other", WANDB_MODE="disabled"):
+        resume(path)
+    assert len(logged(path, "exit")) == 1
+    assert Synchroniser(path, []).sync()
+    places = {(r.project, r.entity, r.display_name, r.run_group) for r in logged(path, "run")}
+    assert places == {tuple(theirs.values())}
     run_id = RunFolder(path).about()["id"]
     assert {run.run_id for run in logged(path, "run")} == {run_id}
     assert [each.exit_code for each in logged(path, "exit")] == [1, 0]
@@ -79,6 +91,11 @@ def main():
     # The original is still here, so this is a copy, with a run and a whole history of its own.
     assert logged(fetched.path, "run")[0].run_id != run_id
     assert history(fetched.path, "loss/q") == curve(path, "loss/q")
+
+    # W&B's own command writes the file that we read. No run starts after this.
+    subprocess.run([sys.executable, "-m", "wandb", "disabled"], check=True)
+    with mock.patch.dict(os.environ, WANDB_MODE=""):
+        assert wandb_settings.mode_in(Path()) == "disabled"
 
 
 if __name__ == "__main__":

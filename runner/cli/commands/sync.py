@@ -18,7 +18,8 @@ def main(words: list[str]) -> int:
         if not run.folder.about()["trackers"]:
             console.out.print(f"{name} has no trackers.")
         elif run.sync():
-            console.out.print(f"{name} is up to date.")
+            remarks = (notes.get("remark") for notes in run.folder.tracking().values())
+            console.out.print(". ".join([f"{name} is up to date", *filter(None, remarks)]) + ".")
         else:
             failed = True
             for tracker, notes in run.folder.tracking().items():

@@ -9,13 +9,14 @@ import subprocess
 import sys
 import time
 import webbrowser
+from pathlib import Path
 
 from runner.cli import arguments
 from runner.core.errors import TrainingError, UsageError
+from runner.core.passwords import redact
 from runner.terminal import console
-from runner.tracking import mlflow_store
-from runner.tracking.mlflow_view import returns_page
-from runner.tracking.uris import resolve_uri, sqlite_file
+from runner.tracking import mlflow_store, uris
+from runner.tracking.mlflow_view import has_named_views, returns_page
 
 log = logging.getLogger(__name__)
 
@@ -29,18 +30,21 @@ def main(words: list[str]) -> int:
     parser.add_argument("--uri", help="the store; MLFLOW_TRACKING_URI or outputs/ by default")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     options = parser.parse_args(words)
-    uri = resolve_uri(options.uri)
+    uri = uris.with_password(uris.resolve_uri(options.uri), [])
     if uri.startswith("http"):
-        log.info(f"Runs are tracked on a server, which has the UI: {uri}")
+        log.info(f"Runs are tracked on a server, which has the UI: {redact(uri)}")
         return 0
-    if (file := sqlite_file(uri)) and not file.exists():
+    if (file := uris.sqlite_file(uri)) and not file.exists():
         raise UsageError(
             f"There is no store at {file}. Train first, or run this where you trained."
         )
     port = _free_port(options.port)
     address = f"http://{_HOST}:{port}{returns_page(mlflow_store.open_store(uri))}"
     serve = ["server", f"--host={_HOST}", f"--port={port}", "--workers=1", "--no-serve-artifacts"]
-    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    # Only for experiments that are made in the UI, but a database's server must be told.
+    serve.append(f"--default-artifact-root={uris.default_artifacts(uri, Path.cwd())}")
+    store = uris.sqlite_uri(file.name, uri) if file else uri  # the server starts in its folder
+    settings = {"MLFLOW_BACKEND_STORE_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     settings["PYTHONWARNINGS"] = "ignore"  # about the server's own code
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with subprocess.Popen(
@@ -54,7 +58,8 @@ def main(words: list[str]) -> int:
                 time.sleep(0.2)
             if server.poll() is None:
                 console.out.print(f"The runs are at {address}")
-                console.out.print('"Override saved view" keeps its columns through a reload.')
+                if has_named_views():
+                    console.out.print('"Override saved view" keeps its columns through a reload.')
                 console.out.print("Ctrl-C stops the server.")
                 if not options.no_browser:
                     webbrowser.open(address)
