@@ -26,9 +26,9 @@ requirements:
     - h5py >=3.11,<4
     - hydra-core >=1.3.2,<1.4
     - jinja2 >=3.1.2,<4
-    - matplotlib-base >=3.9,<4
+    - matplotlib-base >=3.10,<4
     - mlflow >=3.4,<4
-    - numpy >=2.0,<3
+    - numpy >=2.1,<3
     - omegaconf >=2.3,<2.4
     - pandas >=2.2.2,<4
     - platformdirs >=4
