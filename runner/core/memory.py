@@ -5,6 +5,7 @@ from typing import Any
 
 import psutil
 
+from runner.core.allowance import allowed_memory
 from runner.core.errors import UsageError
 from runner.core.spaces import Array
 
@@ -13,11 +14,13 @@ _BLOCK_BYTES = 1 << 21
 
 
 def check_fits(nbytes: int, what: str, cure: str) -> None:
-    """Refuse an allocation that is larger than the machine's memory."""
-    total = psutil.virtual_memory().total
+    """Refuse an allocation beyond the machine's memory, or a container's or SLURM's limit."""
+    total, whose = psutil.virtual_memory().total, "this machine has"
+    if (allowed := allowed_memory()) and allowed < total:
+        total, whose = allowed, "this container or job is allowed"
     if nbytes > total:
         raise UsageError(
-            f"{what} needs {nbytes / 1e9:,.1f} GB; this machine has {total / 1e9:,.1f} GB. {cure}"
+            f"{what} needs {nbytes / 1e9:,.1f} GB; {whose} {total / 1e9:,.1f} GB. {cure}"
         )
 
 

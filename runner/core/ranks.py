@@ -3,6 +3,7 @@
 import atexit
 import datetime
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 # The others wait while rank 0 tests. A rank that dies is noticed at once, by its socket.
 _PATIENCE = datetime.timedelta(days=1)
+_graphs: "weakref.WeakSet[torch.cuda.CUDAGraph]" = weakref.WeakSet()
 
 
 def size() -> int:
@@ -32,7 +34,20 @@ def join() -> None:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ and size() == 1:
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, timeout=_PATIENCE)
-        atexit.register(dist.destroy_process_group)
+        atexit.register(_leave)
+
+
+def release_before_leaving(graph: "torch.cuda.CUDAGraph") -> None:
+    """Have a CUDA graph released before the group is, if it still exists then."""
+    _graphs.add(graph)
+
+
+def _leave() -> None:
+    # NCCL waits for each graph that has captured one of its calls: pytorch/pytorch#115388.
+    for graph in list(_graphs):
+        graph.reset()
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def local_gpu() -> int:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 
+from runner.core import ranks
 from runner.engine.program import Program, UntraceableError
 from runner.engine.trace import trace
 
@@ -18,13 +19,15 @@ def capture_on_cuda(function: Callable[[], None], program: Program) -> Callable[
         trace(function)  # a warm-up on the capturing stream, which changes nothing
     usual.wait_stream(stream)
     graph = torch.cuda.CUDAGraph()
+    ranks.release_before_leaving(graph)
     for generator in program.generators:
         graph.register_generator_state(generator)
     try:
         with torch.cuda.graph(graph, stream=stream):
             function()
     except RuntimeError as error:
-        torch.cuda.set_stream(usual)  # a capture that fails leaves its own stream current
         cause = str(error.__context__ or error).partition("\n")[0]
         raise UntraceableError(f"CUDA could not capture it: {cause}") from error
+    finally:
+        torch.cuda.set_stream(usual)  # a capture that fails leaves its own stream current
     return graph.replay

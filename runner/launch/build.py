@@ -9,7 +9,8 @@ import torch
 from runner.config.schema import Config
 from runner.config.targets import construct, locate, prepare, targets_in, with_typed_numbers
 from runner.config.tested_env import as_tested
-from runner.core import ranks
+from runner.core import gpus, ranks
+from runner.core.cores import within_thread_limit
 from runner.core.errors import UsageError
 from runner.core.goal import HIGHER_IS_BETTER, Goal
 from runner.core.noise import GlobalStreams
@@ -93,6 +94,7 @@ def build(config: Config, cleanup: ExitStack) -> Built:
         device = device if gpu.gains_from_gpu(trial, rows or 1) else torch.device("cpu")
     nondeterministic = set[str]()
     if device.type == "cuda":
+        device = _among_other_jobs(device, config["device"], cleanup)
         nondeterministic = cleanup.enter_context(gpu.deterministic())
         torch.cuda.set_device(device)
         torch.cuda.init()
@@ -116,12 +118,15 @@ def build(config: Config, cleanup: ExitStack) -> Built:
     parts = Parts(seed, policy, engine, Callbacks(callbacks), envs, buffer, nondeterministic)
     parts.curriculum = curriculum_of(config)
     trainer: Trainer = make_trainer(parts)
-    threads = config["engine"]["threads"] or choose_threads(trainer, config["engine"]["mode"])
+    threads, mode = config["engine"]["threads"], config["engine"]["mode"]
+    threads = threads or within_thread_limit(choose_threads(trainer, mode))
     torch.set_num_threads(threads)
     # Training warns of a float beyond its bounds, where it has envs.
     limit, offline = trainer.test_max_steps, envs is None
     tester = Tester(policy, test_envs, engine, limit, watches_bounds=offline) if test_envs else None
-    chosen = {"device": device.type if ranks.size() > 1 else str(device), "engine.threads": threads}
+    # Without its index, a GPU is chosen anew at a resume.
+    is_assigned = ranks.size() > 1 or (gpus.are_shared() and ":" not in config["device"])
+    chosen = {"device": device.type if is_assigned else str(device), "engine.threads": threads}
     return Built(trainer, tester, with_typed_numbers(with_values(config, chosen)))
 
 
@@ -155,6 +160,13 @@ def _device(name: str) -> torch.device:
     if index >= count:
         raise UsageError(f"device={name}: torch sees {count} GPUs here. Use device=cpu.")
     return torch.device("cuda", index)
+
+
+def _among_other_jobs(device: torch.device, asked: str, cleanup: ExitStack) -> torch.device:
+    """Return the GPU that a sweep's job gets. One that the user has named stays."""
+    is_free = gpus.are_shared() and ":" not in asked
+    indices = range(torch.cuda.device_count()) if is_free else range(device.index, device.index + 1)
+    return torch.device("cuda", gpus.take_one(indices, cleanup))
 
 
 def _check_pairing(config: Config) -> str:

@@ -62,3 +62,12 @@ def test_two_ranks_train_one_learner():
         resume("ppo")
     output = torchrun("-m", "runner", "resume=ppo", "trainer.total_steps=280")
     assert output.count("Finished 280 env steps") == 1
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_ranks_with_captured_graphs_exit(monkeypatch):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    run = "env=CartPole-v1 policy=dqn ~preset tracker=[] device=cuda engine.mode=compiled"
+    budget = "trainer.total_steps=200 trainer.warmup_steps=40 trainer.step_per_collect=2"
+    torchrun("-m", "runner", *run.split(), *budget.split(), "hydra.run.dir=run")
+    assert (report("run")["status"], report("run")["engine"]) == ("finished", "compiled")
