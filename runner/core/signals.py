@@ -1,4 +1,4 @@
-"""The answer to Ctrl-C and SIGTERM.
+"""The answer to Ctrl-C, SIGTERM, and the SIGUSR1 or SIGUSR2 that a scheduler sends ahead of it.
 
 The process that the user started answers them, at a point where it can save its work. A second
 Ctrl-C insists. Its workers let them pass, since it needs them in order to save.
@@ -6,14 +6,16 @@ Ctrl-C insists. Its workers let them pass, since it needs them in order to save.
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Warnings of a time-out. Windows has neither.
+NOTICES = tuple(each for each in signal.Signals if each.name in ("SIGUSR1", "SIGUSR2"))
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM, raised once the run or the sweep has been saved."""
+    """A signal to stop, raised once the run or the sweep has been saved."""
 
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
@@ -42,18 +44,37 @@ class Interrupts:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Receive the signals inside the block, if this is the main thread."""
-        numbers = _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-        before = {number: signal.signal(number, self.receive) for number in numbers}
-        try:
+        # A program that calls the runner may have a use of its own for a notice.
+        unused = [number for number in NOTICES if signal.getsignal(number) == signal.SIG_DFL]
+        with _handled([*_STOP_SIGNALS, *unused], self.receive):
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+
+
+@contextmanager
+def _handled(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if is_main}
+    try:
+        yield
+    finally:
+        for number, usual in before.items():
+            signal.signal(number, usual)
+
+
+@contextmanager
+def notices_put_off() -> Iterator[list[int]]:
+    """Yield a list that gathers the notices which come. The first is raised again at the end."""
+    come: list[int] = []
+    restorable = [number for number in NOTICES if signal.getsignal(number) is not None]
+    with _handled(restorable, lambda number, _: come.append(number)):
+        yield come
+    if come:
+        signal.raise_signal(come[0])
 
 
 def leave_to_parent() -> None:
-    """Ignore both signals from now on. Unlike SIG_IGN, this is not inherited."""
-    for number in _STOP_SIGNALS:
+    """Ignore all these signals from now on. Unlike SIG_IGN, this is not inherited."""
+    for number in (*_STOP_SIGNALS, *NOTICES):
         signal.signal(number, lambda *_: None)
 
 
@@ -67,17 +88,24 @@ def stop_at_first_sigterm() -> None:
 
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     signal.signal(signal.SIGTERM, stop)
-    # SLURM sends SIGUSR2 ahead of a time-out.
-    signal.signal(signal.SIGUSR2, lambda *_: signal.raise_signal(signal.SIGTERM))
+    for number in NOTICES:
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
 
 
 @contextmanager
 def ctrl_c_blocked() -> Iterator[None]:
     """Block Ctrl-C inside, so that a process which starts there outlives it."""
+    with blocked([signal.SIGINT]):
+        yield
+
+
+@contextmanager
+def blocked(numbers: Iterable[int]) -> Iterator[None]:
+    """Keep these signals waiting inside. A process that starts there has them blocked too."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield
     finally:

@@ -17,16 +17,20 @@ from multiprocessing import connection
 from multiprocessing.connection import Connection
 from typing import Any
 
+from runner.core import signals
+
 # Otherwise each of several processes would start a thread per core.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import _serve; _serve()"
+_FROM_SCHEDULERS = (signal.SIGTERM, *signals.NOTICES)  # which go to each process of a job
 
 
 class Worker:
     """Calls `main(parent)` in a new process, which imports what this one can.
 
-    `options` are those of `subprocess.Popen`.
+    `options` are those of `subprocess.Popen`. A worker with a session of its own, which Ctrl-C
+    misses, also leaves a scheduler's signals to this process, from its first instant.
     """
 
     def __init__(self, main: "Callable[[Parent], None]", **options: Any) -> None:
@@ -39,7 +43,7 @@ class Worker:
             options["startupinfo"] = subprocess.STARTUPINFO(lpAttributeList={"handle_list": ends})
         else:
             options["pass_fds"] = ends
-        with line, lifeline:
+        with line, lifeline, signals.blocked(_FROM_SCHEDULERS):
             command = [sys.executable, "-P", "-u", "-c", _PROGRAM, *map(str, ends + sys.path)]
             self.process = subprocess.Popen(command, **options)
         self.send(main)
@@ -104,6 +108,10 @@ def _kill(pid: int) -> None:
 
 
 def _serve() -> None:
+    if sys.platform != "win32":
+        if os.getsid(0) == os.getpid():
+            signals.leave_to_parent()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _FROM_SCHEDULERS)
     kind = getattr(connection, "PipeConnection", Connection)  # Windows has its own
     handles, sys.argv[1:] = list(map(int, sys.argv[1:3])), []
     for handle in handles:
