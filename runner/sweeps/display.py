@@ -1,6 +1,7 @@
 """What a sweep prints: a line for each job, and a table at the end."""
 
 import logging
+import select
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,7 +59,7 @@ class JobLines:
         name = f"Job {job.number}"
         if status.state == "killed":
             log.warning(f"{name} was killed: {status.error}.")
-        elif self._quiet:
+        elif self._quiet and not _is_output_closed():  # a line of its own then stops the sweep
             return
         elif status.state == "running":
             console.out.print(f"{name} started: {_settings(job, self.shared)}", style="dim")
@@ -81,6 +82,11 @@ class JobLines:
         outcome = {"COMPLETE": "scored", "PRUNED": "was pruned at"}.get(trial.state.name)
         text = f"{outcome} {number(trial.value)}" if outcome else "failed"
         console.out.print(f"Trial {trial.number} {text}", style="bold")
+
+
+def _is_output_closed() -> bool:
+    (output := select.poll()).register(1, 0)
+    return any(event & (select.POLLERR | select.POLLHUP) for _, event in output.poll(0))
 
 
 def _label(metric: str) -> str:

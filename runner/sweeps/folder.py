@@ -124,7 +124,8 @@ class SweepFolder(RunFolder):
         super().__init__(path)
         self.jobs = self.path / "jobs"
         self.stop_file = self.jobs / ".stop"  # reaches the jobs under any launcher
-        self.core_locks = self.jobs / ".cores"
+        self.core_locks = self.jobs / ".cores"  # and those of GPUs
+        self.queue_file = self.jobs / "slurm.json"  # SLURM's id of each job that it was given
         self.study_file = self.path / "study.db"
         self.best_experiment = self.path / "best.yaml"
         self.report_page = self.path / "report.html"

@@ -6,6 +6,7 @@ import logging
 from runner.core.errors import UsageError
 from runner.core.settings import Count, Settings
 from runner.sweeps.folder import Plan
+from runner.sweeps.limits import check_job_count, values_of
 from runner.sweeps.multirun import Multirun, word_of
 from runner.sweeps.scheduler import Scheduler
 
@@ -32,17 +33,18 @@ class GridSearch:
 
     def first_plans(self) -> list[Plan]:
         """Return the plans of all the jobs."""
-        axes = []
+        axes: dict[str, list[str]] = {}
         for override in self._multirun.parsed():
             if override.is_interval_sweep():
                 raise UsageError(
                     f"{override.input_line} has no end of values. Add hydra/sweeper=optuna."
                 )
-            values = override.sweep_string_iterator() if override.is_sweep_override() else [None]
-            axes.append([word_of(override, value) for value in values])
-            if not axes[-1]:
+            values = values_of(override) if override.is_sweep_override() else [None]
+            if not values:
                 raise UsageError(f"{override.input_line} has no values, so there is no job to run.")
-        jobs = list(itertools.product(*axes))
+            axes[override.get_key_element()] = [word_of(override, value) for value in values]
+            check_job_count([(f"values of {key}", len(words)) for key, words in axes.items()])
+        jobs = list(itertools.product(*axes.values()))
         if len(jobs) >= _MANY:
             log.info(f"Checking the configs of {len(jobs):,} jobs.")
         return [self._multirun.plan(number, words) for number, words in enumerate(jobs)]

@@ -12,7 +12,7 @@ from pathlib import Path
 from runner.config.compose import Job
 from runner.config.sources import make_importable
 from runner.config.values import with_changes
-from runner.core import cores, signals
+from runner.core import cores, gpus, signals
 from runner.core.errors import ExplainedError, UsageError, describe_error
 from runner.core.passwords import complete
 from runner.core.workers import Parent
@@ -21,7 +21,7 @@ from runner.launch import own_envs, starting
 from runner.launch.saved import SavedRun
 from runner.sweeps import passwords
 from runner.sweeps.folder import JobFiles, JobStatus, State, SweepFolder
-from runner.terminal import console, progress
+from runner.terminal import console, pipes, progress
 
 GRACE = 120.0  # seconds in which a job that was told to stop may save
 
@@ -35,11 +35,13 @@ class JobOptions:
     logged: bool  # whether output goes to the job's log, or to the terminal
     slots: int  # jobs that the user wants at a time, even on fewer cores
     owner: int | None  # the sweep's process, where workers must not outlive it
+    threads: str | None = None  # the user's OMP_NUM_THREADS, where the launcher replaces it
 
 
 def train_jobs(parent: Parent) -> None:
     """Train each job that the launcher's worker sends, and answer with its status."""
     signals.stop_at_first_sigterm()
+    pipes.outlive_readers()
     main_thread = threading.get_ident()
     with contextlib.suppress(KeyboardInterrupt):
         parent.exit_without_it(GRACE, lambda: signal.pthread_kill(main_thread, signal.SIGTERM))
@@ -60,9 +62,10 @@ def _train_job(options: JobOptions, number: int) -> tuple[JobStatus, bool]:
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(log.fileno(), stream.fileno())
     warnings = console.show_log().warnings
-    console.out.print(f"\nJob {number}", style="bold")
+    reached: State = "interrupted"
     try:
-        with _open(options, sweep, job) as launch:
+        console.out.print(f"\nJob {number}", style="bold")
+        with gpus.shared_through(sweep.core_locks), _open(options, sweep, job) as launch:
             # Compiled code gives the same numbers on fewer threads, and whole jobs scale better.
             team = launch.loop.trainer.parts.engine.team
             team.size = min(team.size, max(1, len(cores.core_ids()) // max(1, options.slots)))
@@ -74,10 +77,12 @@ def _train_job(options: JobOptions, number: int) -> tuple[JobStatus, bool]:
             ):
                 launch.loop.train()
             make_attachments(launch.folder)
+        reached = "finished"
         progress.tell_result(launch.result())
         return JobStatus("finished", None, warnings), True
     except KeyboardInterrupt:
-        return JobStatus("interrupted", None, warnings), False
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the worker may be about to send another
+        return JobStatus(reached, None, warnings), False
     except ExplainedError as error:
         console.error(text := str(error))
         state: State = "refused" if isinstance(error, UsageError) else "failed"

@@ -1,10 +1,17 @@
 """Hydra's launchers, given nothing but the numbers of the jobs."""
 
+import contextlib
 import copy
+import functools
+import hashlib
 import os
+import re
+import signal
+import sys
 from collections.abc import Sequence
 from multiprocessing import resource_tracker
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from hydra.conf import HydraConf
 from hydra.core.plugins import Plugins
@@ -13,12 +20,18 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from runner.config.messages import plain_errors
+from runner.core import signals, trees
 from runner.core.cores import core_ids
 from runner.core.errors import UsageError
-from runner.core.signals import ctrl_c_blocked
+from runner.engine.cpu.cache import cache_folder
+from runner.sweeps.folder import JobFiles
 from runner.sweeps.job import JobOptions
-from runner.sweeps.multirun import Multirun
+from runner.sweeps.limits import MOST_AT_A_TIME
+from runner.sweeps.multirun import Multirun, escaped
 from runner.sweeps.worker import JobTask, close_process, exit_with
+
+if TYPE_CHECKING:
+    from runner.sweeps.slurm import SlurmQueue
 
 _KINDS = {
     "BasicLauncher": "basic",
@@ -27,6 +40,8 @@ _KINDS = {
     "SlurmLauncher": "submitit_slurm",
     "RayLauncher": "ray",
 }
+_MISREAD = re.compile(r"""[%\\'"\n]""")  # in a path, by submitit or by sbatch
+_plain: Any = OmegaConf.to_container
 
 
 class Launcher:
@@ -46,7 +61,11 @@ class Launcher:
             "submitit_local": cores,
         }.get(self.kind)
         # submitit's local executor starts at once all that it is given.
-        self.submit_limit = cores if self.kind == "submitit_local" else None
+        self._submit_limit = cores if self.kind == "submitit_local" else sys.maxsize
+        if self.kind == "joblib":  # whose own count of the cores misses most limits
+            settings.n_jobs = self.parallel_jobs
+        self._sweep, self._variables = multirun.folder, _variables(self._config)
+        threads = self._variables.get("OMP_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", ""))
         works_here = self.kind in ("basic", "joblib") and self.parallel_jobs == 1
         self.shows_jobs = works_here and not logs_jobs
         has_local_workers = self.parallel_jobs is not None and not works_here
@@ -56,13 +75,55 @@ class Launcher:
             logged=not self.shows_jobs,
             slots=self.parallel_jobs or 0,
             owner=os.getpid() if has_local_workers else None,
+            threads=threads if self.kind in ("joblib", "ray") else None,
         )
 
+    @functools.cached_property
+    def _slurm(self) -> "SlurmQueue | None":
+        if self.kind != "submitit_slurm":
+            return None
+        from runner.sweeps.slurm import SlurmQueue
+
+        settings = _plain(self._with_plain_folder().hydra.launcher, resolve=True)
+        return SlurmQueue(self._sweep, settings, JobTask(self._options), self._variables)
+
+    def _with_plain_folder(self) -> DictConfig:
+        """Return the config, with a path to submitit's folder that it cannot misread."""
+        config = copy.deepcopy(self._config)
+        if self.kind.startswith("submitit"):
+            folder = Path(
+                os.path.abspath(os.path.expanduser(config.hydra.launcher.submitit_folder))
+            )
+            for known in (self._sweep.path, self._options.project):
+                if folder.is_relative_to(known) and _MISREAD.search(str(known)):
+                    folder = _link_to(known) / folder.relative_to(known)
+            config.hydra.launcher.submitit_folder = escaped(str(folder))
+        return config
+
+    def room(self, busy: int) -> int:
+        """Return how many jobs it can be given now, beside so many that have not ended."""
+        return self._slurm.room(busy) if self._slurm else self._submit_limit - busy
+
+    def has_queued(self, job: JobFiles) -> bool:
+        """Return whether a cluster has this job, so that it must not be sent again."""
+        return self._slurm is not None and self._slurm.has(job)
+
+    def withdraw(self) -> None:
+        """Take the jobs that are waiting out of a cluster's queue."""
+        if self._slurm:
+            self._slurm.withdraw()
+
     def launch(self, numbers: Sequence[int]) -> None:
-        """Run these jobs, and return when they have ended. If it raises, some may still run."""
+        """Start these jobs. Unless SLURM queues them, return when they have ended.
+
+        If it raises, some may still run.
+        """
+        if self._slurm:
+            self._slurm.submit(numbers)
+            return
         nothing: Any = _NothingToCompose()
         launcher: Any = Plugins.instance().instantiate_launcher(
-            HydraContext(nothing, nothing), JobTask(self._options), self._config
+            HydraContext(nothing, nothing), JobTask(self._options), self._with_plain_folder()
         )
         if self.kind == "joblib" and self._options.owner:
             _start_resource_trackers()
@@ -101,22 +162,45 @@ class _NothingToCompose:
 def _bare_config(multirun: Multirun) -> DictConfig:
     """Launchers pickle and log their config, so it has none of the user's values."""
     theirs = multirun.config.hydra
-    folder = str(multirun.folder.jobs).replace("${", r"\${")
+    folder = escaped(str(multirun.folder.jobs))
     hydra = OmegaConf.structured(HydraConf)
     hydra.defaults, hydra.output_subdir = [], None
     hydra.sweep.dir, hydra.sweep.subdir = folder, "."
     hydra.job.name, hydra.job.chdir = theirs.job.name, False
     for key in ("launcher", "hydra_logging", "job_logging"):
-        hydra[key] = OmegaConf.to_container(theirs[key], resolve=True)
-    hydra.job.env_set = OmegaConf.to_container(theirs.job.env_set, resolve=True)
+        hydra[key] = _resolved(theirs[key])
+    hydra.job.env_set = _resolved(theirs.job.env_set)
     return OmegaConf.create({"hydra": hydra, "job": None})
+
+
+def _resolved(section: DictConfig) -> Any:
+    return trees.mapped(str, escaped, _plain(section, resolve=True))
+
+
+def _variables(config: DictConfig) -> dict[str, str]:
+    return {name: str(value) for name, value in config.hydra.job.env_set.items()}
+
+
+def _link_to(folder: Path) -> Path:
+    """Return a link to the folder, in the user's cache, which a cluster's nodes share as a rule."""
+    link = cache_folder().with_name("links") / hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    try:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            link.symlink_to(folder)
+    except OSError as error:
+        raise UsageError(
+            f"submitit would misread the path {folder}, and no link to it can be made: {error}. "
+            "Give hydra.launcher.submitit_folder=FOLDER/%j, with a plain path that jobs can see."
+        ) from error
+    return link
 
 
 def _start_resource_trackers() -> None:
     """Each unblocks Ctrl-C as it starts. Left to joblib, that would expose the workers to it."""
     from joblib.externals.loky.backend import resource_tracker as joblib_tracker
 
-    with ctrl_c_blocked():  # which restores the signal mask on exit
+    with signals.blocked([signal.SIGINT, *signals.NOTICES]):  # a notice would end them
         resource_tracker.ensure_running()
         joblib_tracker.ensure_running()
 
@@ -124,6 +208,13 @@ def _start_resource_trackers() -> None:
 def _check(kind: str, settings: DictConfig) -> None:
     if kind == "joblib" and settings.n_jobs == 0:
         raise UsageError("hydra.launcher.n_jobs=0: give a number of jobs, or -1 for one per core.")
+    if kind == "joblib" and settings.n_jobs > MOST_AT_A_TIME:
+        raise UsageError(
+            f"hydra.launcher.n_jobs={settings.n_jobs}: at most {MOST_AT_A_TIME:,} jobs run at a "
+            "time on one machine. -1 is one for each core."
+        )
+    if kind == "submitit_slurm" and settings.array_parallelism < 1:
+        raise UsageError("hydra.launcher.array_parallelism is the jobs at a time: give 1 or more.")
     if kind.startswith("submitit") and settings.nodes * settings.tasks_per_node > 1:
         raise UsageError(
             "A job is one process. Leave hydra.launcher.nodes and tasks_per_node at 1."

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.config.overrides import is_hydras, key_of, prepared, split_flags
+from runner.config.values import written
 from runner.core.errors import UsageError
 from runner.core.passwords import redact
 from runner.launch import own_envs
@@ -35,7 +36,7 @@ def command_for(folder: SweepFolder, arguments: Sequence[str]) -> tuple[list[str
     if any(key_of(word) == "hydra/launcher" and word not in saved for word in hydra):
         saved = [word for word in saved if not key_of(word).startswith("hydra.launcher.")]
     saved = [word for word in saved if key_of(word) not in map(key_of, hydra)]
-    place = f"hydra.sweep.dir={folder.path}"
+    place = f"hydra.sweep.dir={written(str(folder.path))}"
     command = [*original, *saved, *hydra, place, *about["flags"], "--multirun"]
     return command, CommandOptions(about["flags"], resumes=True, changes=changes)
 

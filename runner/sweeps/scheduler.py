@@ -5,6 +5,7 @@ import logging
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -16,6 +17,8 @@ from runner.sweeps.launchers import Launcher
 log = logging.getLogger(__name__)
 
 _POLL = 0.25
+_REST_PER_LOOK = 20  # times as long as a look at the jobs took, so that many cost no more than few
+_LONGEST_REST = 30.0
 _WIND_DOWN = 3.0  # seconds that a launcher gets to return, once all the jobs have stopped
 
 
@@ -38,22 +41,34 @@ class Scheduler:
 
     def run(self, jobs: Sequence[JobFiles], submit_limit: int | None = None) -> None:
         """Run the jobs that have not finished. Raise `Interrupted` after Ctrl-C or SIGTERM."""
-        pending = [job for job in jobs if not job.is_finished()]
-        for job in pending:
-            if not job.is_busy():
-                job.drop_status()
-        limit = min(filter(None, [submit_limit, self.launcher.submit_limit, len(jobs) + 1]))
+        out, idle = self._busy_and_idle([job for job in jobs if not job.is_finished()])
+        for job in idle:
+            job.drop_status()
+        waiting, limit = deque(idle), submit_limit or len(jobs)
         stopped_at: dict[JobFiles, int] = {}
-        with self._watching(pending):
-            while pending and not self._interrupts.pending:
-                idle = [job for job in pending if not job.is_busy()]
-                room = limit - (len(pending) - len(idle))
-                over = {job for job in idle if self._end_or_retry(job, stopped_at)}
-                pending = [job for job in pending if job not in over]
-                if batch := [job for job in idle if job not in over][: max(0, room)]:
+        with self._watching(out):
+            while (waiting or out) and not self._interrupts.pending:
+                began = time.monotonic()
+                out, idle = self._busy_and_idle(out)
+                again = [job for job in idle if not self._end_or_retry(job, stopped_at)]
+                waiting.extendleft(reversed(again))
+                room = min(len(waiting), limit - len(out), self.launcher.room(len(out)))
+                if batch := [waiting.popleft() for _ in range(room)]:
+                    with self._report_lock:
+                        self._watched.update(dict.fromkeys(batch))
+                    out += batch
                     self._launch(batch)
-                elif pending:
-                    time.sleep(_POLL)
+                elif waiting or out:
+                    self._sleep(_rest_after(began))
+
+    def _sleep(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while time.monotonic() < until and not self._interrupts.pending:
+            time.sleep(_POLL)
+
+    def _busy_and_idle(self, jobs: list[JobFiles]) -> tuple[list[JobFiles], list[JobFiles]]:
+        busy = {job for job in jobs if self.launcher.has_queued(job) or job.is_busy()}
+        return [job for job in jobs if job in busy], [job for job in jobs if job not in busy]
 
     def _end_or_retry(self, job: JobFiles, stopped_at: dict[JobFiles, int]) -> bool:
         """Return whether a job has ended, or else mark it for another try.
@@ -65,8 +80,10 @@ class Scheduler:
             return False
         if status.state == "running":
             job.write_status(status := JobStatus("killed", "its worker was lost"))
-        self._report_changes()
+        self._report_changes([job])
         if status.state in ENDED or stopped_at.get(job) == job.step():
+            with self._report_lock:
+                self._watched.pop(job, None)
             return True
         stopped_at[job] = job.step()
         job.drop_status()
@@ -98,6 +115,7 @@ class Scheduler:
             try:
                 yield
                 if self._interrupts.pending:
+                    self.launcher.withdraw()
                     self._wait_for_jobs_to_stop()
             finally:
                 done.set()
@@ -113,8 +131,11 @@ class Scheduler:
                 job.write_status(JobStatus("interrupted"))
 
     def _watch(self, done: threading.Event) -> None:
+        due = 0.0
         while not done.wait(_POLL):
-            self._report_changes()
+            if (began := time.monotonic()) >= due:
+                self._report_changes()
+                due = began + _rest_after(began)
             if self._interrupts.pending and not self._any_running() and not done.wait(_WIND_DOWN):
                 _thread.interrupt_main()  # the launcher may be waiting for queued jobs
                 return
@@ -122,11 +143,17 @@ class Scheduler:
     def _any_running(self) -> bool:
         return any(job.state() == "running" and job.is_busy() for job in list(self._watched))
 
-    def _report_changes(self) -> None:
+    def _report_changes(self, jobs: Sequence[JobFiles] = ()) -> None:
+        """Report what is new of these jobs, or else of all."""
         with self._report_lock:
-            for job, reported in list(self._watched.items()):
+            for job in [job for job in jobs or self._watched if job in self._watched]:
+                reported = self._watched[job]
                 status = self._watched[job] = job.status()
                 if status and status != reported:
                     self._on_change(job, status)
                 if status and status.state in ENDED:
                     del self._watched[job]
+
+
+def _rest_after(began: float) -> float:
+    return min(_LONGEST_REST, max(_POLL, _REST_PER_LOOK * (time.monotonic() - began)))

@@ -7,6 +7,7 @@ from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from runner.core.errors import UsageError
+from runner.sweeps.limits import values_of
 from runner.sweeps.multirun import word_of
 
 Distribution = CategoricalDistribution | FloatDistribution | IntDistribution
@@ -40,7 +41,7 @@ class SearchSpace:
 
 
 def _seeds(override: Override) -> list[list[str]]:
-    values = list(override.sweep_string_iterator()) if override.is_discrete_sweep() else []
+    values = values_of(override) if override.is_discrete_sweep() else []
     if not values or not all(map(str.isdigit, values)):
         raise UsageError(f"{override.input_line}: list each trial's seeds, as in seed=0,1,2.")
     return [[word_of(override, value)] for value in sorted(set(values), key=int)]
@@ -64,6 +65,6 @@ def _distribution(override: Override) -> Distribution:
             return IntDistribution(low, high, log=log, step=abs(values.step))
         if log:
             raise ValueError("log needs an interval, or a range of whole numbers")
-        return CategoricalDistribution(sorted(set(override.sweep_string_iterator())))
+        return CategoricalDistribution(sorted(set(values_of(override))))
     except ValueError as error:
         raise UsageError(f"{override.input_line}: {str(error).rstrip('.')}.") from error

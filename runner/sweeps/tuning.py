@@ -28,6 +28,7 @@ from runner.core.settings import Count, check_value
 from runner.runs.metrics import read_points
 from runner.sweeps.experiment import as_experiment
 from runner.sweeps.folder import JobFiles, Plan
+from runner.sweeps.limits import MOST_TRIALS, check_job_count
 from runner.sweeps.multirun import Multirun, with_callback
 from runner.sweeps.scheduler import Scheduler
 from runner.sweeps.space import SearchSpace
@@ -45,6 +46,11 @@ class OptunaSearch:
     def __init__(self, multirun: Multirun, settings: Study) -> None:
         self._multirun, self._folder, self.settings = multirun, multirun.folder, settings
         self._space = SearchSpace(multirun.parsed())
+        if settings.n_trials > MOST_TRIALS:
+            raise UsageError(
+                f"hydra.sweeper.n_trials={settings.n_trials}: a study may have {MOST_TRIALS:,}."
+            )
+        check_job_count([("trials", settings.n_trials), ("seeds", len(self._space.seeds))])
         if fixed := {"trainer.best_metric", "trainer.best_mode"} & set(self._space.distributions):
             raise UsageError(f"{min(fixed)} says what the study aims at, so it takes one value.")
         self._has_warned = False
@@ -96,8 +102,9 @@ class OptunaSearch:
             self._run_round(scheduler, jobs)
             for own in jobs:
                 study.add_trial(self._outcome(own))
-                self.trials = study.get_trials(deepcopy=False)
-                self.on_trial(self.trials[-1])
+            self.trials = study.get_trials(deepcopy=False)
+            for trial in self.trials[done:]:
+                self.on_trial(trial)
             self._save_best()
             if len(self.trials) >= self.settings.n_startup_trials and self.best() is None:
                 return  # the fault is hardly in the values
@@ -178,7 +185,7 @@ class OptunaSearch:
     def _run_round(self, scheduler: Scheduler, trials: list[list[JobFiles]]) -> None:
         """Where a trial may be pruned, its first seed decides whether the others run."""
         gated = [jobs for jobs in trials if _bars_of(jobs[0])]
-        scheduler.run([job for jobs in trials for job in (jobs[:1] if jobs in gated else jobs)])
+        scheduler.run([job for jobs in trials for job in (jobs[:1] if _bars_of(jobs[0]) else jobs)])
         passed = [jobs for jobs in gated if jobs[0].is_finished() and not _was_pruned(jobs[0])]
         scheduler.run([job for jobs in passed for job in jobs[1:]])
 

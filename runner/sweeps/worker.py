@@ -12,14 +12,15 @@ import os
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, cast
 
 import psutil
 from filelock import FileLock, Timeout
 
 from runner.core import signals
+from runner.core.cores import USERS_THREADS
 from runner.core.errors import UsageError
 from runner.core.workers import ONE_THREAD, Worker
 from runner.sweeps.folder import ENDED, JobFiles, JobStatus, SweepFolder
@@ -33,17 +34,28 @@ class JobTask:
     options: JobOptions
 
     def __call__(self, config: Any) -> None:
+        self.run(config.job)
+
+    def run(self, number: int) -> None:
+        """Train the job with this number, unless it has ended or another process has it."""
         sweep = SweepFolder(self.options.sweep)
-        job = sweep.job(config.job)
+        job = sweep.job(number)
         if not job.is_planned():
             raise UsageError(f"A worker cannot see {sweep.path}. Put it on a shared file system.")
         if self.options.owner:
             exit_with(self.options.owner)
-        # A job may have been sent twice, by a requeue or a resume. Only one worker takes it up.
-        with contextlib.suppress(Timeout), FileLock(job.lock_file, timeout=1):
+        with (
+            # submitit requeues at a notice, and SLURM then leaves the job only seconds to save.
+            signals.notices_put_off() as notices,
+            # A job may have been sent twice. Only one worker takes it up.
+            contextlib.suppress(Timeout),
+            FileLock(job.lock_file, timeout=1),
+        ):
             if not (sweep.stop_file.exists() or job.state() in ENDED or job.is_training()):
                 job.write_status(JobStatus("running"))
-                job.write_status(_process_for(self.options, job).train(job, sweep.stop_file))
+                process = _process_for(self.options, job)
+                status = process.train(job, lambda: bool(notices) or sweep.stop_file.exists())
+                job.write_status(status)
 
 
 class _JobProcess(Worker):
@@ -54,6 +66,8 @@ class _JobProcess(Worker):
         variables = {
             k: v for k, v in os.environ.items() if k != "FORCE_COLOR" or not options.logged
         }
+        threads = variables.get("OMP_NUM_THREADS", "")
+        variables[USERS_THREADS] = threads if options.threads is None else options.threads
         with first_job.log_file.open("ab") if options.logged else contextlib.nullcontext() as log:
             super().__init__(
                 train_jobs,
@@ -64,14 +78,14 @@ class _JobProcess(Worker):
                 stderr=log,
             )
 
-    def train(self, job: JobFiles, stop_file: Path) -> JobStatus:
-        """Wait until the job has ended, and stop it if the sweep is stopped."""
+    def train(self, job: JobFiles, must_stop: Callable[[], bool]) -> JobStatus:
+        """Wait until the job has ended, and have it save and stop once `must_stop` says so."""
         is_stopped = False
         try:
             self.send((self._options, job.number))
             with contextlib.suppress(EOFError, OSError):
                 while not self.connection.poll(0.2) and self.is_alive():
-                    if not is_stopped and stop_file.exists():
+                    if not is_stopped and must_stop():
                         is_stopped = True
                         self.process.terminate()
                 if self.connection.poll():
@@ -79,7 +93,7 @@ class _JobProcess(Worker):
                     if not is_reusable:
                         self.close(GRACE)
                     return cast(JobStatus, status)
-        except BaseException:  # such as submitit's exit for a requeue
+        except BaseException:  # such as a second Ctrl-C
             self.close(GRACE)
             raise
         how = self.close(GRACE)
@@ -111,7 +125,7 @@ def close_process() -> None:
 
 @functools.cache  # once in each process
 def exit_with(owner: int) -> None:
-    """Leave Ctrl-C and SIGTERM to the sweep's process `owner`, and exit if it dies."""
+    """Leave signals to the sweep's process `owner`, and exit if it dies."""
     signals.leave_to_parent()  # when one worker dies, joblib kills the others' jobs as they save
 
     def watch() -> None:

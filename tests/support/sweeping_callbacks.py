@@ -5,6 +5,8 @@ import signal
 import time
 from pathlib import Path
 
+import psutil
+
 
 class Hold:
     """While the file `hold` says so, a job waits at step 30, past its checkpoint at 20."""
@@ -20,6 +22,29 @@ class Hold:
                 (run.path / "held").touch()
                 while Path("hold").exists():
                     time.sleep(0.05)
+        return False
+
+
+class Notice:
+    """At step 30, the first time, sends a signal to all that the command has started, and to it."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def should_stop(self, run):
+        if run.env_step == 30 and not Path("noticed").exists():
+            Path("noticed").touch()
+            command = psutil.Process(os.getsid(0))
+            for process in [*command.children(recursive=True), command]:
+                process.send_signal(signal.Signals[self.name])
+        return False
+
+
+class Slow:
+    """Crawls through a job's first try, so that its time runs out."""
+
+    def should_stop(self, run):
+        time.sleep(0 if os.environ.get("SLURM_RESTART_COUNT") else 2)
         return False
 
 

@@ -128,6 +128,51 @@ def test_the_experiment_file_composes_to_what_the_overrides_do(overrides):
     assert compose(["experiment=tuned"]).config == compose(words(overrides)).config
 
 
+@pytest.mark.parametrize(
+    "defaults",
+    [
+        ["common", {"override /policy": "dqn"}, {"override /env": "Acrobot-v1"}, "_self_"],
+        ["common", {"override /hydra/sweeper": "optuna"}, {"override /collector": "subprocess"}],
+        [{"/extra": "one"}, "common"],
+    ],
+)
+@pytest.mark.slow
+def test_the_experiment_file_can_replace_the_one_that_was_tuned(defaults):
+    for name, content in {
+        "experiment/common": {"seed": 7, "trainer": {"total_steps": 5}},
+        "extra/one": {"value": 1},
+        "extra/two": {"value": 2},
+        "experiment/mine": {
+            "defaults": defaults,
+            "policy": {"gamma": 0.5, "lr": 0.25},
+            "trainer": {"total_steps": "${seed}"},
+            "env": {"kwargs": {"url": "db://me:hunter2@host"}},
+        },
+    }.items():
+        Path(f"conf/{name}.yaml").parent.mkdir(parents=True, exist_ok=True)
+        Path(f"conf/{name}.yaml").write_text(yaml.safe_dump(content))
+    overrides = words("experiment=mine policy=ppo policy.lr=0.125")
+    overrides += ["extra=two"] * ({"/extra": "one"} in defaults)
+    tuned, file = compose(overrides).config, Path("conf/experiment/mine.yaml")
+    file.write_text(file.read_text() + "hydra: {mode: MULTIRUN, sweeper: {params: {seed: '0,1'}}}")
+    file.write_text(as_experiment(overrides, run_hydra(["-m"], print).loader, "Tuned."))
+    jobs = []
+    assert run_hydra(["experiment=mine"], jobs.append) is None
+    assert jobs[0].config == tuned
+    assert "hunter2" not in file.read_text()
+
+
+@pytest.mark.slow
+def test_an_experiment_whose_own_values_come_first_is_included_and_says_so():
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/last.yaml").write_text("seed: 2")
+    Path("conf/experiment/mine.yaml").write_text("{defaults: [_self_, last], seed: 1}")
+    text = as_experiment(["experiment=mine"], run_hydra(["-m"], print).loader, "Tuned.")
+    Path("conf/experiment/tuned.yaml").write_text(text)
+    assert compose(["experiment=tuned"]).config["seed"] == 2
+    assert "needs another name" in text
+
+
 @pytest.mark.slow
 def test_the_best_trial_follows_the_test_env_and_the_chosen_metric(capfd):
     """Training pays for action 1, and tests for 0. So in tests the lowest rate does best."""
