@@ -44,10 +44,14 @@ class Interrupts:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Receive the signals inside the block, if this is the main thread."""
-        # A program that calls the runner may have a use of its own for a notice.
-        unused = [number for number in NOTICES if signal.getsignal(number) == signal.SIG_DFL]
-        with _handled([*_STOP_SIGNALS, *unused], self.receive):
+        with _handled(_ours(), self.receive):
             yield
+
+
+def _ours() -> list[int]:
+    """A notice stays with a program that has its own use for it, as submitit has."""
+    unused = [number for number in NOTICES if signal.getsignal(number) == signal.SIG_DFL]
+    return [*_STOP_SIGNALS, *unused]
 
 
 @contextmanager
@@ -73,8 +77,8 @@ def notices_put_off() -> Iterator[list[int]]:
 
 
 def leave_to_parent() -> None:
-    """Ignore all these signals from now on. Unlike SIG_IGN, this is not inherited."""
-    for number in (*_STOP_SIGNALS, *NOTICES):
+    """Ignore these signals from now on. Unlike SIG_IGN, this is not inherited."""
+    for number in _ours():
         signal.signal(number, lambda *_: None)
 
 
