@@ -10,7 +10,7 @@ from runner.core.spaces import Array
 from runner.core.spaces.records import as_bytes
 from runner.datasets.array_files import ArrayFile
 from runner.datasets.limits import DataError, listed
-from runner.datasets.roles import Roles, override
+from runner.datasets.roles import Roles, names_episodes, override
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ class Timeline:
     order: Array | None  # None if it is the file's
     lasts: Array  # the next row is of another episode
     gaps: Array  # steps are missing before the next row
+    restarts: bool = False  # whether the steps have shown where episodes begin
 
     def sorted(self, values: Array) -> Array:
         """Return an array that is in the file's order, in time order."""
@@ -36,8 +37,9 @@ class Timeline:
         return int(place if self.order is None else self.order[place])
 
 
-def timeline_of(source: ArrayFile, roles: Roles, length: int) -> Timeline:
-    """Order the rows by their episodes and steps."""
+def timeline_of(source: ArrayFile, roles: Roles, flagged: Array) -> Timeline:
+    """Order the rows by their episodes and steps. `flagged` are the rows with a flag of an end."""
+    length = len(flagged)
     ids = _episode_ids(source, roles.get("episode", []), length)
     timeline = Timeline(None, np.zeros(length, bool), np.zeros(length, bool))
     role = "step" if roles.get("step") else "time"
@@ -53,7 +55,10 @@ def timeline_of(source: ArrayFile, roles: Roles, length: int) -> Timeline:
         timeline.lasts = changes(timeline.sorted(ids))
     for name in roles.get(role, ()):
         steps = per_row(source.times(name), name, length)
-        _order_steps(timeline, steps, source, name, role, linked=not roles.get("next_obs"))
+        steps = _since_first(steps)
+        rising = _order_steps(timeline, steps, flagged, source, roles, role)
+        if rising and not roles.get("next_obs"):
+            _find_gaps(timeline, steps, source, name, role)
     for name in roles.get("start", ()):
         starts = timeline.sorted(per_row(source.numbers(name, bool), name, length))
         timeline.lasts[:-1] |= starts[1:]
@@ -100,47 +105,66 @@ def _episode_ids(source: ArrayFile, names: list[str], length: int) -> Array | No
     return ids
 
 
+def _since_first(steps: Array) -> Array:
+    """Nanoseconds since 1970 are too many for a float, so they are subtracted first."""
+    exact = steps if steps.dtype.itemsize == 8 else steps.astype(np.float64)
+    return np.asarray(exact - exact.min(), np.float64)
+
+
 def _order_steps(
-    timeline: Timeline, steps: Array, source: ArrayFile, name: str, role: str, *, linked: bool
-) -> None:
-    """Sort each episode by its steps. Where they repeat, a return to the first begins another."""
-    steps = (steps - steps.min()).astype(np.float64) if steps.dtype.kind in "iu" else steps * 1.0
+    timeline: Timeline, steps: Array, flagged: Array, source: ArrayFile, roles: Roles, role: str
+) -> bool:
+    """Sort each episode by its steps, and return whether these then rise within every episode.
+
+    Where steps repeat, the rows stay in order, and a return to the first step begins an episode.
+    """
     ordered, inside = timeline.sorted(steps), ~timeline.lasts[:-1]
-    if ((np.diff(ordered) <= 0) & inside).any():
-        episode = np.append(0, timeline.lasts[:-1].cumsum())
-        resorted = np.lexsort((ordered, episode))
-        repeated = (np.diff(ordered[resorted]) == 0) & inside
-        if not repeated.any():
-            timeline.order = timeline.sorted(np.arange(len(steps)))[resorted]
-            ordered = ordered[resorted]
-        else:
-            back = (np.diff(ordered) <= 0) & inside
-            if (back & (ordered[1:] != steps.min())).any():
-                if not linked:  # each row is a whole transition, wherever it stands
-                    return
-                place = int(repeated.argmax())
-                both = [source.where(timeline.row(resorted[n])) for n in (place, place + 1)]
-                raise DataError(
-                    f"{name} is the same in {' and '.join(both)}, so it is not clear which row "
-                    "follows which. Name all the columns that tell episodes apart, as in "
-                    "'+columns.episode=[NAME,NAME]', or delete a row that is there twice. If the "
-                    f"rows are in order as they stand, add {override(role, [])}"
-                )
-            timeline.lasts[:-1] |= back
-            inside &= ~back
-    if linked and inside.any():
-        intervals = np.diff(ordered)
-        counts = role == "step" and not (steps % 1).any()
-        usual = intervals[inside].min() if counts else np.quantile(intervals[inside], 0.25)
-        if counts or np.mean(abs(intervals[inside] / usual - 1) < 0.25) >= 2 / 3:
-            timeline.gaps[:-1] = inside & (intervals > 1.5 * usual)
-        if timeline.gaps.any():
-            first = source.where(timeline.row(int(timeline.gaps.argmax())))
-            log.warning(
-                f"{source.path}: {listed([name])} skips ahead after {timeline.gaps.sum():,} of "
-                f"the rows, first after {first}. What followed these is not known, so they are "
-                f"left out. If no row is missing and all are in order, add {override(role, [])}"
-            )
+    moves = np.diff(ordered)
+    if not (back := (moves <= 0) & inside).any():
+        return True
+    resorted = np.lexsort((ordered, np.append(0, timeline.lasts[:-1].cumsum())))
+    if not (repeated := (np.diff(ordered[resorted]) == 0) & inside).any():
+        timeline.order = timeline.sorted(np.arange(len(steps)))[resorted]
+        return True
+    if (
+        role == "time"
+        and not moves[back].any()
+        and (names_episodes(source, roles) or not steps.any())
+    ):
+        return False  # a coarse clock
+    restarts = back & (timeline.sorted(flagged)[:-1] | ((moves < 0) & (ordered[1:] == 0)))
+    if (restarts == back).all():
+        timeline.lasts[:-1] |= back
+        timeline.restarts = True
+        return True
+    if roles.get("next_obs"):  # each row is a whole transition, wherever it stands
+        return False
+    place = int(repeated.argmax())
+    both = [source.where(timeline.row(resorted[n])) for n in (place, place + 1)]
+    raise DataError(
+        f"{roles[role][0]} is the same in {' and '.join(both)}, so it is not clear which row "
+        "follows which. Name all the columns that tell episodes apart, as in "
+        "'+columns.episode=[NAME,NAME]', or delete a row that is there twice. If the rows are in "
+        f"order as they stand, add {override(role, [])}"
+    )
+
+
+def _find_gaps(timeline: Timeline, steps: Array, source: ArrayFile, name: str, role: str) -> None:
+    """Mark where a count skips a step, or a clock that is otherwise regular skips a tick."""
+    intervals, inside = np.diff(timeline.sorted(steps)), ~timeline.lasts[:-1]
+    if not inside.any():
+        return
+    counts = role == "step" and not (steps % 1).any()
+    usual = intervals[inside].min() if counts else np.quantile(intervals[inside], 0.25)
+    if counts or np.mean(abs(intervals[inside] / usual - 1) < 0.25) >= 2 / 3:
+        timeline.gaps[:-1] = inside & (intervals > 1.5 * usual)
+    if timeline.gaps.any():
+        first = source.where(timeline.row(int(timeline.gaps.argmax())))
+        log.warning(
+            f"{source.path}: {listed([name])} skips ahead after {timeline.gaps.sum():,} of the "
+            f"rows, first after {first}. What followed these is not known, so they are left out. "
+            f"If no row is missing and all are in order, add {override(role, [])}"
+        )
 
 
 def link(rows: Array, seams: Array, finals: Array | None = None) -> tuple[Array, Array]:

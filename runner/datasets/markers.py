@@ -11,7 +11,7 @@ from runner.core.spaces import Array
 from runner.datasets.array_files import ArrayFile
 from runner.datasets.episodes import Timeline, changes, ends_from_bounds
 from runner.datasets.limits import DataError, check_packing
-from runner.datasets.roles import Roles, override, plain, unused
+from runner.datasets.roles import Roles, names_episodes, override, plain, unused
 from runner.datasets.tables import Table
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def check_unused(source: ArrayFile, roles: Roles, timeline: Timeline, ends: Arra
     Where they cannot, or the array's name does not suggest it, there is a warning.
     """
     linked, table = not roles.get("next_obs"), isinstance(source, Table)
-    told_apart = bool(roles.get("episode")) or source.episodes() is not None
+    told_apart = names_episodes(source, roles)
     nbytes = 0
     for name in unused(source, roles):
         words = plain(name.rpartition("/")[2]).replace("_", " ")

@@ -12,7 +12,7 @@ from runner.datasets.columns import Column, Field, side_by_side
 from runner.datasets.episodes import Timeline, per_row, timeline_of
 from runner.datasets.layouts import Layout, checked_length
 from runner.datasets.limits import DataError, listed
-from runner.datasets.roles import EVERY_END, Roles, assign, override, unused
+from runner.datasets.roles import EVERY_END, Roles, assign, names_episodes, override, unused
 from runner.datasets.tables import Table
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,9 @@ def named_layout(file: ArrayFile, given: Roles) -> Layout:
     }
     if not (length := checked_length(source, fields)):
         raise DataError("it has no transitions.")
-    timeline = timeline_of(source, roles, length)
-    terminated, truncated, done = (_flags(source, roles, key, timeline) for key in _FLAGS)
+    as_saved = [_flags(source, roles.get(key, []), length) for key in _FLAGS]
+    timeline = timeline_of(source, roles, np.logical_or.reduce(as_saved))
+    terminated, truncated, done = map(timeline.sorted, as_saved)
     if "terminated" not in roles:
         terminated = done & ~truncated
     elif EVERY_END in given:
@@ -79,11 +80,11 @@ def _field(source: ArrayFile, names: list[str], key: str) -> Field:
     return found[0]
 
 
-def _flags(source: ArrayFile, roles: Roles, role: str, timeline: Timeline) -> Array:
-    flags = np.zeros(len(timeline.lasts), bool)
-    for name in roles.get(role, ()):
-        flags |= per_row(source.numbers(name, bool), name, len(flags))
-    return timeline.sorted(flags)
+def _flags(source: ArrayFile, names: list[str], length: int) -> Array:
+    flags = np.zeros(length, bool)
+    for name in names:
+        flags |= per_row(source.numbers(name, bool), name, length)
+    return flags
 
 
 def _checked_finals(
@@ -106,8 +107,8 @@ def _checked_finals(
 
 def _check_ends(source: ArrayFile, roles: Roles, timeline: Timeline, terminated: Array) -> None:
     """Say what had to be assumed about the ends of episodes."""
-    path, bounded = source.path, timeline.lasts[:-1].any() or source.episodes() is not None
-    bounded = bounded or any(roles.get(role) for role in ("episode", "start"))
+    path = source.path
+    bounded = timeline.restarts or roles.get("start") or names_episodes(source, roles)
     flagged = [role for role in _FLAGS if role in roles]
     if not (flagged or bounded or roles.get("next_obs")):
         raise DataError(

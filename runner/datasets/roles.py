@@ -102,6 +102,12 @@ def assign(source: ArrayFile, given: Roles) -> Roles:
     return {role: roles[role] for role in _NAMES if role in roles}
 
 
+def names_episodes(source: ArrayFile, roles: Roles) -> bool:
+    """Return whether each row's episode is known. An env's id alone does not tell it."""
+    own_ids = any(plain(name) not in _ENVS for name in roles.get("episode", ()))
+    return own_ids or source.episodes() is not None
+
+
 def unused(source: ArrayFile, roles: Roles) -> list[str]:
     """Return the arrays that have no role."""
     taken = {name for each in _all(roles) for name in source.within(each)}

@@ -62,7 +62,12 @@ class _ArrowTable(Table):
         texts, places = self._arrow(name), None
         if pa.types.is_dictionary(texts.type):
             places = np.asarray(texts.indices.cast(pa.int64()).fill_null(len(texts.dictionary)))
-            texts = pa.concat_arrays([texts.dictionary.cast(pa.string()), pa.array([""])])
+            try:
+                texts = pa.concat_arrays([texts.dictionary.cast(pa.string()), pa.array([""])])
+            except pa.ArrowInvalid:
+                raise DataError(
+                    f"{name} holds bytes and not numbers. Save it as numbers."
+                ) from None
             used, places = np.unique(places, return_inverse=True)
             texts = pc.utf8_trim_whitespace(texts.take(used))
         try:

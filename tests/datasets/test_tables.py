@@ -79,6 +79,30 @@ def test_interleaved_episodes_are_told_apart_or_refused(name, caplog):
     assert told(load(name, columns=cure)) == LINKED
 
 
+def test_an_env_s_id_alone_does_not_tell_episodes_apart(name):
+    table = frame(played(), without=("next_obs", "episode", "step", "truncated", "terminated"))
+    refusal(saved(table.assign(env_id=np.arange(9) % 2), name), "nothing in it says where episodes")
+    table = table.assign(env_id="Cart-v0", game_over=flat(played())["truncated"])
+    refusal(saved(table, name), "game_over may mark")
+
+
+def test_a_coarse_clock_or_one_that_starts_anywhere_loses_no_row(name):
+    table = frame(played(), without=("next_obs", "step"))
+    for dates in ("2031-01-01", ["2031-01-01"] * 6 + ["2031-01-02"] * 3):
+        assert told(load(saved(table.assign(date=dates), name))) == LINKED
+    table = table.drop(columns="episode")
+    assert told(load(saved(table.assign(date="2031-01-01"), name))) == LINKED
+    assert told(load(saved(table.assign(step=[4, 5, 6, 5, 6, 1, 2, 3, 4]), name))) == LINKED
+    cure = cures(refusal(saved(table.assign(step=0), name), "step is the same"))[-1]
+    assert told(load(name, columns=cure)) == LINKED
+
+
+def test_a_column_that_is_not_used_may_hold_anything():
+    table = frame(played(), without=("next_obs", "episode"))
+    odd = {"photo": b"\xff\xd8", "tags": [["a"]] * 9, "seen": pd.Timestamp(0), "run_id": None}
+    assert told(load(saved(table.assign(**odd), "log.parquet"))) == LINKED
+
+
 def test_logs_that_were_joined_may_use_an_id_twice(name):
     table = frame(played(), without=NO_FLAGS)
     assert sorted(told(load(saved(table.assign(episode=table["episode"] % 2), name)))) == LINKED
