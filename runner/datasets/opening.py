@@ -1,10 +1,13 @@
 """Telling a file's kind by its first bytes, whatever its name."""
 
+import io
+import struct
 import tokenize
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 
@@ -35,6 +38,31 @@ _REFUSED = {
 _NONSENSE = (*DAMAGE, KeyError, TypeError, OverflowError, SyntaxError, tokenize.TokenError)
 
 
+class _CheckedHeaps(io.BufferedReader):
+    """An HDF5 file whose heaps of text are checked as they are read.
+
+    HDF5 walks a heap by the sizes of its entries, and never returns if damage has made one zero.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path))
+
+    def readinto(self, buffer: Any, /) -> int:
+        count = super().readinto(buffer)
+        if count >= 16 and bytes(memoryview(buffer)[:5]) == b"GCOL\x01":
+            start, resume = self.tell() - count, self.tell()
+            size, place = int.from_bytes(memoryview(buffer)[8:16], "little"), 16
+            while place + 16 <= size:
+                self.seek(start + place)
+                number, length = struct.unpack("<H6xQ", self.read(16).ljust(16, b"\0"))
+                step = 16 + -(-length // 8) * 8 if number else length  # entry 0 is the free space
+                if not 0 < step <= size - place:
+                    raise OSError("a heap of text has an entry of an impossible size")
+                place += step
+            self.seek(resume)
+        return count
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[ArrayFile]:
     """Open a file of arrays or a table. Damage that is met inside the block is a DataError."""
@@ -47,7 +75,7 @@ def opened(path: Path) -> Iterator[ArrayFile]:
             with zipfile.ZipFile(path) as archive:
                 yield _npz(path, archive)
         elif h5py.is_hdf5(path):
-            with h5py.File(path, "r") as hdf5:
+            with _CheckedHeaps(path) as checked, h5py.File(checked, "r") as hdf5:
                 yield Hdf5File(path, hdf5)
         else:
             for starts, reason in _REFUSED.items():

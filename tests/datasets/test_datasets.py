@@ -306,3 +306,11 @@ def test_joined_datasets_keep_their_episodes_apart():
     assert load("joined.hdf5").next(np.arange(4)).tolist() == [1, 1, 3, 3]
     with pytest.raises(TypeError, match="fixed"):
         first.add([0], second.rows[:1])
+
+
+def test_actions_beyond_a_file_s_own_bounds_are_kept_and_named(caplog):
+    data = load(write("data.npz", d4rl()))
+    data.rows["action"][2] = 3
+    data.save("ours.hdf5")
+    assert load("ours.hdf5").rows["action"].max() == 3
+    assert "beyond its own Box(-1.0, 1.0" in caplog.text

@@ -128,3 +128,12 @@ def test_links_within_the_file_are_followed_but_not_for_ever():
             group["right"] = group.create_group("left")
             group = group["left"]
     refusal("data.hdf5", "linked into more arrays")
+
+
+def test_a_damaged_heap_of_text_is_refused_where_hdf5_would_never_return():
+    load(write("data.npz", d4rl())).save("ours.hdf5")
+    content = bytearray(Path("ours.hdf5").read_bytes())
+    first_entry = content.index(b"GCOL") + 16
+    content[first_entry : first_entry + 16] = bytes(16)
+    Path("ours.hdf5").write_bytes(content)
+    refusal("ours.hdf5", "cut off or damaged")

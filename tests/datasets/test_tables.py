@@ -1,6 +1,8 @@
 """CSV and Parquet logs: their columns, their order, and their empty cells."""
 
 import logging
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from peer_files import expected, flat, frame, played, saved, told
 
+from runner.config.compose import compose
 from runner.data import load
 
 LINKED, WHOLE = (expected(played(), has_last_obs=has) for has in (False, True))
@@ -266,3 +269,13 @@ def test_parquet_s_nested_and_narrow_types():
     table["action"] = [[0.5]] * 8 + [[0.5, 1]]
     pyarrow.parquet.write_table(pa.table(table), "log.parquet")
     refusal("log.parquet", "action has lists of 1 numbers, and of 2")
+
+
+def test_the_manual_s_log_is_read_with_the_words_that_it_gives():
+    page = (Path(__file__).parents[2] / "docs/datasets.md").read_text()
+    text, words = re.search(r"```csv\n(.*?)```.*?`(.*?)`", page, re.DOTALL).groups()
+    Path("log.csv").write_text(text)
+    columns = compose(["policy=bc", "dataset=log.csv", *words.split()]).config["columns"]
+    rows = load("log.csv", columns=columns).rows
+    assert rows["next_obs"][0].tolist() == pytest.approx([0.58, 0.12])
+    assert (rows["reward"].tolist(), rows["terminated"].tolist()) == ([1.5, -0.5], [False, True])
