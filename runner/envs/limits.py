@@ -20,7 +20,7 @@ MOST_STEPS = 100_000  # that a wrapper stacks, repeats or skips
 MOST_ITEMS = 1_000_000  # of a padded Sequence
 _WORKER_BYTES = 25_000_000  # the least that an interpreter with NumPy and Gymnasium takes
 
-# The settings of Gymnasium's wrappers that are numbers of steps. Older versions lack some wrappers.
+# The settings of Gymnasium's wrappers that are numbers of steps.
 _STEP_COUNTS = {
     "AtariPreprocessing": ("frame_skip", "noop_max"),
     "FrameStackObservation": ("stack_size",),
@@ -52,7 +52,7 @@ def check_rows(observation_space: Space, action_space: Space, num_envs: int) -> 
 def check_wrapper(wrapper: Wrapping, space: Space | None) -> None:
     """Refuse a huge setting, before the wrapper allocates for it. `space` is what it is given."""
     kind: Callable[..., Any] | None = getattr(wrapper.wrap, "func", None)
-    if not getattr(kind, "__module__", "").startswith("gymnasium."):
+    if not getattr(kind, "__module__", "").startswith(("gymnasium.", "runner.")):
         return
     name, key = getattr(kind, "__name__", ""), f"wrapper.{wrapper.name}"
     given = getattr(wrapper.wrap, "keywords", {})

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import toys
-from helpers import SMALL, assert_same_run, interrupted, resume, train
+from helpers import SMALL, SPY, assert_same_run, interrupted, resume, train
 
 import runner
 from runner.collect import Collector
@@ -161,3 +161,12 @@ def test_a_wrapper_of_the_project_s_that_training_has_changed_is_named(caplog):
     cured = train("env=toys:Counter policy.normalize_obs=true", RUN).path
     runner.load(cured)
     assert caveats_of(SavedRun.find(cured)) == caplog.text == ""
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_actions_are_repeated_also_where_gymnasium_lacks_the_wrapper(is_older, monkeypatch):
+    if is_older:
+        monkeypatch.delattr(gym.wrappers, "RepeatAction", raising=False)
+    train("env=toys:Counter wrapper=[action_repeat] policy=random trainer.total_steps=3", SPY)
+    rows = [row for _, row in toys.Spy.instances[-1].rows]
+    assert [(row["reward"], row["terminated"]) for row in rows] == [(4, 0), (4, 0), (2, 1)]

@@ -59,6 +59,22 @@ class _RemainingTime(gym.Wrapper[Any, Any, Any, Any]):
         return {"observation": obs, "remaining_time": share}
 
 
+class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
+    """Stands in for Gymnasium's wrapper of this name, which came with its version 1.3."""
+
+    def __init__(self, env: Env, num_repeats: Count) -> None:
+        super().__init__(env)
+        self.num_repeats = num_repeats
+
+    def step(self, action: Any) -> Outcome:
+        rewards = list[float]()
+        while True:
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            rewards.append(float(reward))
+            if terminated or truncated or len(rewards) == self.num_repeats:
+                return obs, sum(rewards), terminated, truncated, info
+
+
 class ScaleReward(gym.RewardWrapper[Any, Any]):
     """Multiplies each reward by `scale`."""
 
