@@ -19,6 +19,7 @@ from hydra.core.utils import JobReturn
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from runner.config.compose import escaped
 from runner.config.messages import plain_errors
 from runner.core import signals, trees
 from runner.core.cores import core_ids
@@ -27,7 +28,7 @@ from runner.engine.cpu.cache import cache_folder
 from runner.sweeps.folder import JobFiles
 from runner.sweeps.job import JobOptions
 from runner.sweeps.limits import MOST_AT_A_TIME
-from runner.sweeps.multirun import Multirun, escaped
+from runner.sweeps.multirun import Multirun
 from runner.sweeps.worker import JobTask, close_process, exit_with
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -103,11 +102,6 @@ class Multirun:
 def word_of(override: Override, value: str | None = None) -> str:
     """Return the override as one job gets it: with this value, or else as it was written."""
     return str(override.input_line) if value is None else f"{override.get_key_element()}={value}"
-
-
-def escaped(text: str) -> str:
-    """Return the text so that OmegaConf finds no interpolation in it."""
-    return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + r"\${", text)
 
 
 def with_callback(plan: Plan, name: str, section: dict[str, Any]) -> Plan:
