@@ -5,6 +5,7 @@ strict: true
 
 nav:
   - Start: index.md
+  - Installing: installing.md
   - Tutorial: tutorial.md
   - Recipes:
       - Data splits: splits.md
@@ -15,6 +16,7 @@ nav:
   - Training:
       - Configuration: configuration.md
       - Environments: environments.md
+      - Env packages: env-packages.md
       - Envs in torch: tensor-envs.md
       - Algorithms: algorithms.md
       - Replay buffers: buffers.md
