@@ -48,7 +48,8 @@ class _Joined(ArrayFile):
         return self._columns[name]
 
     def _join(self, name: str) -> Column:
-        own_names, lengths, dtypes, shapes = [], [0], set(), {}
+        own_names: list[str] = []
+        lengths, dtypes, shapes = [0], set(), {}
         small = {}  # episodes that take less time to read than to open again
         for episode, names in self._episodes.items():
             if name not in names:

@@ -21,7 +21,7 @@ from runner.datasets.csv_text import CsvText
 from runner.datasets.limits import DataError, check_packing, check_row
 from runner.datasets.tables import Table
 
-_CSV_MEMORY = 5  # times the file's size
+_CSV_MEMORY = 6  # times the file's size
 
 
 @contextmanager
