@@ -9,7 +9,7 @@ import yaml
 from runner.config.numbers import doubt_of_count, doubt_of_yaml
 from runner.core.errors import UsageError
 
-SUFFIXES = (".yaml", ".yml")
+SUFFIXES = (".yaml", ".yml", ".YAML", ".YML")
 MOST_BYTES = 1_000_000
 MOST_VALUES = 50_000
 MOST_LEVELS = 32

@@ -55,6 +55,7 @@ def refusal(*arguments, **options):
     ("text", "options"),
     [
         (CLEAN, {"name": "other.yml"}),
+        (CLEAN, {"name": "other.YAML"}),
         (CLEAN, {"name": "été.yaml"}),
         (CLEAN, {"name": "e\u0301te\u0301.yaml"}),  # as macOS spells it
         (CLEAN.replace("\n", "\r\n"), {"encoding": "utf-16"}),  # as PowerShell saves it
