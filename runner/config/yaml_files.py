@@ -80,6 +80,7 @@ class _Scan:
     def check(self, text: str) -> None:
         for event in yaml.parse(text, yaml.SafeLoader):
             if problem := self._take(event):
+                assert event.start_mark
                 raise _at(self._file, event.start_mark.line, problem)
 
     def _take(self, event: yaml.Event) -> str | None:

@@ -37,7 +37,7 @@ class Rings:
         self._capacity = len(rows) // num_envs
         # C++ shares it, so it is only changed in place. NumPy's elements would be slow to read.
         self._added = whole_numbers("q", [0] * num_envs)
-        self._last_fill: tuple[bytes, Any] = b"", None
+        self._last_fill: tuple[bytes, _Fill] | None = None  # with the `_added` that it is for
 
     def _set_added(self, counts: list[int]) -> None:
         memoryview(self._added)[:] = memoryview(whole_numbers("q", counts))
@@ -47,7 +47,8 @@ class Rings:
 
     def _fill(self) -> _Fill:
         """Return how full the rings are. Many draws between two steps share one answer."""
-        if (added := self._added.tobytes()) != self._last_fill[0]:
+        added = self._added.tobytes()
+        if self._last_fill is None or added != self._last_fill[0]:
             sizes = np.minimum(np.frombuffer(added, np.int64), self._capacity)
             ends = sizes.cumsum()
             gaps = np.arange(self.num_envs) * self._capacity - (ends - sizes)

@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 try:
     import numba
 except ImportError:  # also where it is too old for the installed NumPy
-    numba = None
+    numba = None  # type: ignore[assignment]
 
 
 def _all_at_once(*bounds: int) -> tuple[Array]:
