@@ -36,7 +36,7 @@ requirements:
     - pyarrow >=18
     - pydantic >=2.11,<3
     - python-xxhash >=3.4.1,<5
-    - pytorch >=2.7,<3
+    - pytorch >=2.8,<3
     - pyyaml >=6.0.1
     - rich >=13.9.4
     - scipy >=1.13,<2
