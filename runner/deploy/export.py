@@ -188,7 +188,7 @@ def _tensors(inputs: Arrays) -> dict[str, Tensor]:
 def _trace(module: nn.Module, signature: _Signature, inputs: Arrays) -> Any:
     example = signature.arguments(_tensors({name: rows[:5] for name, rows in inputs.items()}))
     shapes = signature.arguments(dict.fromkeys(inputs, {0: torch.export.Dim("batch")}))  # noqa: RUF024
-    return torch.export.export(module, example, dynamic_shapes=shapes, strict=False)
+    return torch.export.export(module, example, dynamic_shapes=shapes)
 
 
 def _to_program(module: nn.Module, signature: _Signature, inputs: Arrays) -> tuple[bytes, Loader]:
@@ -219,12 +219,16 @@ def _to_onnx(module: nn.Module, signature: _Signature, inputs: Arrays) -> tuple[
     )
     graph = program.model.graph
     # torch names its values after their operations, and a Dict's key may be `view` too.
-    for value in [*graph.initializers.values(), *(out for node in graph for out in node.outputs)]:
+    inner = [*graph.initializers.values(), *(out for node in graph for out in node.outputs)]
+    for value in inner:
         if value.name in inputs:
             value.name = f"inner/{value.name}"
     for value, name in zip(graph.inputs, inputs, strict=True):
         value.name = name
-    program.rename_axes({graph.inputs[0].shape[0]: "batch"})
+    rows = graph.inputs[0].shape[0]
+    for value in [*graph.inputs, *inner]:
+        if (shape := value.shape) is not None:
+            value.shape = type(shape)(["batch" if size == rows else size for size in shape])
     return program.model_proto.SerializeToString(), load
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from contract import POLICIES, small, trainer_of
 from gymnasium import spaces
-from helpers import SMALL, assert_same_run, interrupted, resume, train
+from helpers import SMALL, TAXI, assert_same_run, interrupted, resume, train
 from hypothesis import given
 from hypothesis import strategies as st
 from worlds import SPACES, Forbidding, TwoSigns
@@ -191,10 +191,10 @@ def test_a_masked_agent_asks_for_the_info():
 
 @pytest.mark.slow
 def test_taxi_s_masks_are_found_by_workers_and_survive_a_resume():
-    run = "env=Taxi-v4 env.max_episode_steps=12", *BRIEFLY
+    run = f"env={TAXI} env.max_episode_steps=12", *BRIEFLY
     result = resume(interrupted(50, *run, "collector=subprocess"))
     assert_same_run(result.path, train(*run).path)
-    obs, info = gym.make("Taxi-v4").reset(seed=0)
+    obs, info = gym.make(TAXI).reset(seed=0)
     assert info["action_mask"][runner.load(result.path).act(obs, info)]
 
 

@@ -13,7 +13,7 @@ import pytest
 import torch
 from contract import CASES, POLICIES, env_of, small, trainer_of, write_random_dataset
 from gymnasium import spaces
-from helpers import train
+from helpers import TAXI, train
 from torch import nn
 
 import runner
@@ -117,8 +117,8 @@ def test_the_parts_of_an_observation_go_by_name_and_the_mask_holds():
 
 
 def test_a_mask_from_the_info_is_an_input(capsys):
-    run = train("env=Taxi-v4 trainer.total_steps=1", small("dqn"), BRIEF)
-    agent, starts = runner.load(run.path), [gym.make("Taxi-v4").reset(seed=n) for n in range(9)]
+    run = train(f"env={TAXI} trainer.total_steps=1", small("dqn"), BRIEF)
+    agent, starts = runner.load(run.path), [gym.make(TAXI).reset(seed=n) for n in range(9)]
     inputs = {"unmasked": np.array([obs for obs, _ in starts])}
     inputs["action_mask"] = np.array([info["action_mask"] for _, info in starts])
     assert export(run, "agent.onnx")(inputs).tolist() == [agent.act(*each) for each in starts]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 import torch
 
@@ -12,6 +13,7 @@ import runner
 
 SPY = "+callbacks.spy._target_=toys.Spy"
 TIMED = {"time", "train/seconds", "train/steps_per_second"}  # the metrics that no seed fixes
+TAXI = "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3"  # older Gymnasium has the latter
 SMALL = "policy.hidden_sizes=[16]"
 
 
