@@ -13,10 +13,10 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from runner.config import sources
 from runner.config.expansion import check_references
+from runner.config.late_family import with_family
 from runner.config.messages import plain_errors
 from runner.config.overrides import prepared
 from runner.config.passwords import Removed, removed_from
-from runner.config.prefixed_ids import with_family
 from runner.config.sources import own_hydra
 from runner.core.errors import UsageError, suggest
 from runner.core.passwords import hide, reveal
@@ -73,7 +73,7 @@ def job_of(config: DictConfig) -> Job:
     check_references(unresolved := OmegaConf.to_container(config))
     content = hide(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     choices, overrides = settings.runtime.choices, hide(list(settings.overrides.task))
-    content = with_family(content, choices.get("env"))
+    content = with_family(content, choices)
     asked = choices.get("preset")
     preset = asked and sources.preset_for(asked)
     # Hydra ignores an optional file that is missing, even one that was asked for by name.

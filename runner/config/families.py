@@ -22,6 +22,16 @@ def family_of(env_id: str) -> str | None:
     return None if is_another and not env_id.startswith(_ALWAYS) else package.family
 
 
+def late_family(env_id: str) -> str | None:
+    """Return the family of an id whose command may do its own preprocessing.
+
+    These are PACKAGE:ID and Atari's older ids, which programs have used with wrappers of their own.
+    """
+    family = family_of_any(env_id)
+    is_older_atari = family == "atari" and not env_id.startswith(_ALWAYS)
+    return family if ":" in env_id or is_older_atari else None
+
+
 def family_of_any(env_id: str) -> str | None:
     """Return the family of an id, which may also be written PACKAGE:ID."""
     module, _, name = env_id.rpartition(":")

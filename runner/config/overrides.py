@@ -11,12 +11,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
 
 from runner.config import sources
+from runner.config.families import late_family
 from runner.config.numbers import doubt_of_count
 from runner.config.yaml_files import MOST_LEVELS
 from runner.core.errors import UsageError
 
 GROUPS = ("env", "wrapper", "policy", "collector", "buffer", "trainer", "tracker", "experiment")
 _PATHS = ("dataset", "init_from", "buffer.load", "hydra.run.dir", "hydra.sweep.dir")
+_OWN_WRAPPERS = re.compile(r"\+*(wrapper|experiment|env/family)=|\++wrapper\.\w+(\._target_)?=")
 _QUOTED = re.compile(r"""'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*\"""")
 # Quoted text, a dict's key, or a bare value with any ${KEY} in it.
 _TOKEN = re.compile(
@@ -63,7 +65,16 @@ def prepared(overrides: Sequence[str]) -> list[str]:
     # A preset is tuned for the policy's own trainer, and Hydra would merge it into any other.
     if "trainer=offline" in words and not any(re.match(r"~?preset\b", word) for word in words):
         words.append("~preset")
-    return words
+    return [*words, *_family_for_keys(words)]
+
+
+def _family_for_keys(words: list[str]) -> list[str]:
+    """Return the choice of a family that would come too late for overrides of its wrappers."""
+    env = dict(word.partition("=")[::2] for word in words).get("env", "")
+    has_own = any(map(_OWN_WRAPPERS.match, words))
+    if has_own or not any(re.match(r"~?wrapper\.", word) for word in words):
+        return []
+    return [f"+env/family={family}"] if (family := late_family(env)) else []
 
 
 def quoted(word: str) -> str:

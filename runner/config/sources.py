@@ -23,7 +23,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 
-from runner.config.families import family_of, family_of_any
+from runner.config.families import family_of, family_of_any, late_family
 from runner.config.yaml_files import SUFFIXES, read_text
 from runner.core.errors import UsageError
 
@@ -169,7 +169,7 @@ class EnvIdSource(ConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         group, _, name = config_path.removesuffix(".yaml").partition("/")
         config = OmegaConf.create({"id": name} if group == "env" and name != UNSET else {})
-        if family := family_of(name):
+        if (family := family_of(name)) and not late_family(name):
             config.defaults = [f"/env/family/{family}", "_self_"]
         return ConfigResult(self.provider, self.full_path(), config, {"package": None})
 

@@ -138,6 +138,11 @@ def test_a_step_of_any_atari_id_is_four_frames(env):
     ("command", "wrappers", "shape"),
     [
         ("ale_py:PongNoFrameskip-v4 wrapper=[atari,frame_stack]", ATARI[:2], (4, 84, 84)),
+        (
+            "PongNoFrameskip-v4 +wrapper.own._target_=gymnasium.wrappers.AtariPreprocessing",
+            ["own"],
+            (84, 84),
+        ),
         ("ale_py:ALE/Pong-v5 wrapper=[atari] +env.kwargs.frameskip=1", ["atari"], (84, 84)),
         ("ale_py:Pong-v4 wrapper=[grayscale,frame_stack]", ["grayscale", ATARI[1]], (4, 210, 160)),
         ("ale_py:ALE/Pong-v5 +env.kwargs.obs_type=ram", [], (128,)),
@@ -161,7 +166,7 @@ def test_a_command_that_does_its_own_preprocessing_gets_no_more(command, wrapper
 
 @slow
 def test_an_older_id_can_keep_its_random_frame_skip():
-    with env_of("env=ale_py:Pong-v4 wrapper=[atari,frame_stack] wrapper.atari.frame_skip=1") as env:
+    with env_of("env=Pong-v4 wrapper=[atari,frame_stack] wrapper.atari.frame_skip=1") as env:
         env.reset(seed=0)
         frames = [env.step(0)[4]["episode_frame_number"] for _ in range(40)]
     assert set(np.diff(frames)) == {2, 3, 4}
@@ -173,6 +178,13 @@ def test_the_screen_is_not_shown_for_the_ram_in_silence(caplog):
         (cure,) = re.findall(r"For the RAM, write (\S+),", caplog.text)
     with env_of(cure, "+env.kwargs.obs_type=ram") as env:
         assert env.observation_space.shape == (128,)
+
+
+@pytest.mark.parametrize("env", ["ALE/Pong-v5", "ale_py:ALE/Pong-v5", "Pong-v4"])
+def test_a_family_s_wrappers_can_be_changed_under_any_form_of_an_id(env):
+    wrappers = config_of(f"env={env} wrapper.atari.noop_max=0 ~wrapper.life_loss")["wrapper"]
+    assert list(wrappers) == ["atari", "frame_stack", "reward_clip"]
+    assert wrappers["atari"]["noop_max"] == 0
 
 
 def test_another_module_s_id_has_no_family_and_popgym_has_its_preset():

@@ -16,4 +16,4 @@ def lower_bounds():
 
 if __name__ == "__main__":
     print("\n".join(f"{name}=={version}" for name, version in lower_bounds().items()))
-    print("sqlalchemy<2.1")  # older MLflow fails under 2.1, and does not declare it
+    print("sqlalchemy<2.1\nstarlette<1")  # older MLflow needs both, and declares neither

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 BRIEF = "policy=ppo trainer.total_steps=2 trainer.episode_per_test=1"
 CARTPOLE, PONG = "env=CartPole-v1", "env=ALE/Pong-v5"
 MANY, NO_TESTS = "collector.num_envs=1e9", "trainer.episode_per_test=0"
-DECLARED = "env=test_limits:Declared +env.kwargs.kind"
+DECLARED = "env=test_env_limits:Declared +env.kwargs.kind"
 CASES = {
     **{
         f"{CARTPOLE} collector={name} {MANY}": "collector.num_envs=1,000,000,000 is past the limit"
