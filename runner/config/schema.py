@@ -37,7 +37,7 @@ class EngineSettings(Settings):
     """The section `engine`."""
 
     mode: Literal["auto", "eager", "compiled"]
-    threads: Count | None
+    threads: Annotated[Count, Field(le=10_000)] | None
     dump: bool = False
 
 

@@ -15,6 +15,9 @@ from runner.core import passwords, trees
 from runner.core.errors import UsageError
 from runner.core.settings import TAKES_AN_ARGUMENT, check_settings, check_value, parameters_of
 
+# For what conf/ names, and an older version of its library lacks.
+_STAND_INS = {"gymnasium.wrappers.RepeatAction": "runner.envs.wrappers.shipped.RepeatAction"}
+
 
 def targets_in(tree: Any) -> list[str]:
     """Return the `_target_` of each section below the root."""
@@ -29,6 +32,8 @@ def locate(section: dict[str, Any], key: str) -> Any:
     try:
         return hydra.utils.get_object(path)
     except (ImportError, ValueError) as error:
+        if path in _STAND_INS:
+            return hydra.utils.get_object(_STAND_INS[path])
         if path.startswith("__main__."):
             raise UsageError(
                 f"{key}._target_={path} names something of a script or a notebook, which this "

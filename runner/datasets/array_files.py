@@ -7,7 +7,7 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import h5py
 import numpy as np
@@ -19,6 +19,7 @@ from runner.datasets.columns import Column, Field, whole
 from runner.datasets.limits import MOST_LEVELS, DataError, check_packing
 
 _REVISITS = 1000  # links that may be followed beyond a share for each of the file's own
+Clock: TypeAlias = Literal["date", "time of day"]
 
 
 class ArrayFile(ABC):
@@ -69,6 +70,14 @@ class ArrayFile(ABC):
     def times(self, name: str) -> Array:
         """Read steps or times, as numbers."""
         return self.numbers(name)
+
+    def clock(self, name: str) -> Clock | None:
+        """Return what kind of times an array holds, if they are not plain numbers."""
+        return None
+
+    def seconds(self, name: str) -> Array:
+        """Read dates or times of day, as seconds since any one moment."""
+        return self.times(name)
 
     def episodes(self) -> Array | None:
         """Return each row's episode, if the file keeps them apart. Call it after `column`."""

@@ -10,9 +10,11 @@ from runner.core.spaces import Array
 from runner.core.spaces.records import as_bytes
 from runner.datasets.array_files import ArrayFile
 from runner.datasets.limits import DataError, listed
-from runner.datasets.roles import Roles, names_episodes, override
+from runner.datasets.roles import Roles, names_episodes, override, plain
 
 log = logging.getLogger(__name__)
+
+_VAGUE = ("t", "time", "time_s", "time_ms")
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Timeline:
         return int(place if self.order is None else self.order[place])
 
 
-def timeline_of(source: ArrayFile, roles: Roles, flagged: Array) -> Timeline:
+def timeline_of(source: ArrayFile, roles: Roles, given: Roles, flagged: Array) -> Timeline:
     """Order the rows by their episodes and steps. `flagged` are the rows with a flag of an end."""
     length = len(flagged)
     ids = _episode_ids(source, roles.get("episode", []), length)
@@ -53,12 +55,15 @@ def timeline_of(source: ArrayFile, roles: Roles, flagged: Array) -> Timeline:
                     "order. If that is not their order in time, add +columns.step=NAME."
                 )
         timeline.lasts = changes(timeline.sorted(ids))
-    for name in roles.get(role, ()):
-        steps = per_row(source.times(name), name, length)
-        steps = _since_first(steps)
+    if names := roles.get(role):
+        read = source.times if len(names) == 1 else source.seconds  # a date and a time of day
+        steps = _since_first(np.sum([per_row(read(name), name, length) for name in names], 0))
+        before = timeline.order
         rising = _order_steps(timeline, steps, flagged, source, roles, role)
+        if timeline.order is not before and role not in given and not roles.get("next_obs"):
+            _check_guess(timeline, steps, source, names, role)
         if rising and not roles.get("next_obs"):
-            _find_gaps(timeline, steps, source, name, role)
+            _find_gaps(timeline, steps, source, names[-1], role)
     for name in roles.get("start", ()):
         starts = timeline.sorted(per_row(source.numbers(name, bool), name, length))
         timeline.lasts[:-1] |= starts[1:]
@@ -131,7 +136,15 @@ def _order_steps(
         and not moves[back].any()
         and (names_episodes(source, roles) or not steps.any())
     ):
-        return False  # a coarse clock
+        if steps.any() and not roles.get("next_obs"):  # a coarse clock, or two logs in one
+            log.warning(
+                f"{source.path}: {listed(roles[role])} is the same in "
+                f"{source.where(timeline.row(int(back.argmax())))} and the next row of its "
+                "episode. Such rows are taken as steps, in the file's order. If they are of "
+                "different envs, name all the columns that tell episodes apart, as in "
+                "'+columns.episode=[NAME,NAME]'. If a row is there twice, delete it."
+            )
+        return False
     restarts = back & (timeline.sorted(flagged)[:-1] | ((moves < 0) & (ordered[1:] == 0)))
     if (restarts == back).all():
         timeline.lasts[:-1] |= back
@@ -149,6 +162,23 @@ def _order_steps(
     )
 
 
+def _check_guess(
+    timeline: Timeline, steps: Array, source: ArrayFile, names: list[str], role: str
+) -> None:
+    """Refuse to sort by a T that may be a temperature, or a time that may be a duration."""
+    clock = source.clock(names[0])
+    if clock == "date" or not (clock or plain(names[0]) in _VAGUE):
+        return
+    intervals = np.diff(timeline.sorted(steps))[~timeline.lasts[:-1]]
+    is_count = role == "step" and not (steps % 1).any() and np.mean(intervals == 1) >= 2 / 3
+    if not is_count:
+        raise DataError(
+            f"the rows are not in the order of {names[0]}, which may not be what counts its steps. "
+            f"To sort them by it, add {override(role, names)}. If they are in order as they "
+            f"stand, add {override(role, [])}"
+        )
+
+
 def _find_gaps(timeline: Timeline, steps: Array, source: ArrayFile, name: str, role: str) -> None:
     """Mark where a count skips a step, or a clock that is otherwise regular skips a tick."""
     intervals, inside = np.diff(timeline.sorted(steps)), ~timeline.lasts[:-1]
@@ -156,7 +186,9 @@ def _find_gaps(timeline: Timeline, steps: Array, source: ArrayFile, name: str, r
         return
     counts = role == "step" and not (steps % 1).any()
     usual = intervals[inside].min() if counts else np.quantile(intervals[inside], 0.25)
-    if counts or np.mean(abs(intervals[inside] / usual - 1) < 0.25) >= 2 / 3:
+    ticks = intervals[inside] / usual
+    is_on_a_grid = len(ticks) > 5 and (abs(ticks - ticks.round()) < 0.01).all()
+    if counts or np.mean(abs(ticks - 1) < 0.25) >= (1 / 3 if is_on_a_grid else 2 / 3):
         timeline.gaps[:-1] = inside & (intervals > 1.5 * usual)
     if timeline.gaps.any():
         first = source.where(timeline.row(int(timeline.gaps.argmax())))

@@ -21,8 +21,9 @@ _FLAG = re.compile(
     r"ended|final|finished|over|masks?|discounts?|boundar\w*|episodes?)\b"
 )
 _ID = re.compile(r"\b(episodes?|eps?|traj\w*|rollouts?|runs?|trials?|sessions?|games?|steps?)\b")
+_STEP = re.compile(r"\b(steps?|rows?|frames?|events?|records?)\b|^id$")  # machine_id may go 1, 2, 3
 _TABLE_ID = re.compile(r"\bid$")
-_INDEX = re.compile(r"unnamed 0|index( level \d)?")  # as pandas saves it
+INDEX = re.compile(r"unnamed 0|index( level \d)?")  # as pandas saves it
 _PLACES = re.compile(
     r"\b(starts?|ends?|first|last|boundar\w*|offsets?|splits?|dones?|termina\w*)\b"
 )
@@ -39,7 +40,7 @@ def check_unused(source: ArrayFile, roles: Roles, timeline: Timeline, ends: Arra
     nbytes = 0
     for name in unused(source, roles):
         words = plain(name.rpartition("/")[2]).replace("_", " ")
-        is_index = table and bool(_INDEX.fullmatch(words))
+        is_index = table and bool(INDEX.fullmatch(words))
         is_id = bool(_ID.search(words) or (table and _TABLE_ID.search(words)))
         is_flag = bool(_FLAG.search(words))
         if _OTHER.search(words) or not (is_flag or (linked and not told_apart)):
@@ -69,7 +70,8 @@ def check_unused(source: ArrayFile, roles: Roles, timeline: Timeline, ends: Arra
             one_way = not moves.any() or (moves > 0).all() or (moves < 0).all()
             if (moves == 1).all() if is_index else one_way:
                 continue
-            role = "step" if is_index or np.mean(moves == 1) > 0.5 else "episode"
+            counts = np.mean(moves == 1) > 0.5 and (not table or bool(_STEP.search(words)))
+            role = "step" if is_index or counts else "episode"
         else:
             continue
         if role == "truncated":

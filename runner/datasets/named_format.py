@@ -6,7 +6,7 @@ import logging
 import numpy as np
 
 from runner.core.spaces import Array
-from runner.datasets import markers, per_episode
+from runner.datasets import markers, per_episode, sequence
 from runner.datasets.array_files import ArrayFile
 from runner.datasets.columns import Column, Field, side_by_side
 from runner.datasets.episodes import Timeline, per_row, timeline_of
@@ -34,7 +34,7 @@ def named_layout(file: ArrayFile, given: Roles) -> Layout:
     if not (length := checked_length(source, fields)):
         raise DataError("it has no transitions.")
     as_saved = [_flags(source, roles.get(key, []), length) for key in _FLAGS]
-    timeline = timeline_of(source, roles, np.logical_or.reduce(as_saved))
+    timeline = timeline_of(source, roles, given, np.logical_or.reduce(as_saved))
     terminated, truncated, done = map(timeline.sorted, as_saved)
     if "terminated" not in roles:
         terminated = done & ~truncated
@@ -44,7 +44,10 @@ def named_layout(file: ArrayFile, given: Roles) -> Layout:
     if finals is not None:
         finals = _checked_finals(source, roles, timeline, finals, terminated | truncated)
     ends = terminated | truncated | timeline.gaps
-    markers.check_unused(source, roles, timeline, ends if finals is None else ends | finals)
+    ends = ends if finals is None else ends | finals
+    if isinstance(source, Table) and not roles.get("next_obs"):
+        sequence.check_unused(source, roles, timeline, ends)
+    markers.check_unused(source, roles, timeline, ends)
     _check_ends(source, roles, timeline, terminated)
     for key, flags in (("terminated", terminated), ("truncated", truncated)):
         fields[key] = {"": Column.of(key, timeline.unsorted(flags))}

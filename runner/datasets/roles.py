@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from runner.core.errors import UsageError, suggest
-from runner.datasets.array_files import ArrayFile
+from runner.datasets.array_files import ArrayFile, Clock
 from runner.datasets.limits import DataError, listed
 from runner.datasets.tables import Table
 
@@ -37,6 +37,7 @@ _STATES = frozenset(("obs", "state", "s"))
 _SAME = {"observations": "obs", "observation": "obs", "states": "state"}
 _OURS = ("obs", "action", "reward", "terminated", "truncated", "next_obs")
 _SINGLE = ("reward", "step", "time")
+_DAYS = ("date", "day", "datum")
 
 
 def plain(name: str) -> str:
@@ -96,6 +97,9 @@ def assign(source: ArrayFile, given: Roles) -> Roles:
         envs = [name for key in _ENVS for name in finder.by_plain.get(key, ())]
         if envs := [n for n in envs if n not in _all(roles) and _is_per_step(source, n, roles)]:
             roles["episode"] = envs + roles.get("episode", [])
+    if "time" not in given and _clocks(source, roles) == ["time of day"]:
+        days = [name for key in _DAYS for name in finder.by_plain.get(key, ())]
+        roles["time"][:0] = [name for name in days if source.clock(name) == "date"][:1]
     _check_complete(source, roles)
     if following := finder.following(roles):
         roles["next_obs"] = following
@@ -116,6 +120,10 @@ def unused(source: ArrayFile, roles: Roles) -> list[str]:
 
 def _all(roles: Roles) -> set[str]:
     return {name for names in roles.values() for name in names}
+
+
+def _clocks(source: ArrayFile, roles: Roles) -> list[Clock | None]:
+    return [source.clock(name) for name in roles.get("time", ())]
 
 
 def _is_per_step(source: ArrayFile, name: str, roles: Roles) -> bool:
@@ -149,7 +157,8 @@ def _check_complete(source: ArrayFile, roles: Roles) -> None:
             f"fields are: {listed(source.names)}. Say which is which: {' '.join(cures)}{none}"
         )
     for role in _SINGLE:
-        if len(roles.get(role, ())) > 1:
+        is_pair = role == "time" and _clocks(source, roles) == ["date", "time of day"]
+        if len(roles.get(role, ())) > 1 and not is_pair:
             raise DataError(f"columns.{role} takes one column, and not {listed(roles[role])}.")
 
 

@@ -17,6 +17,7 @@ import pyarrow.parquet
 from runner.core.memory import check_fits
 from runner.core.spaces import Array
 from runner.datasets import cells
+from runner.datasets.array_files import Clock
 from runner.datasets.csv_text import CsvText
 from runner.datasets.limits import DataError, check_packing, check_row
 from runner.datasets.tables import Table
@@ -145,6 +146,23 @@ class _ArrowTable(Table):
             return self.numbers(name)
         return np.asarray(column.view(pa.int32() if column.type.bit_width == 32 else pa.int64()))
 
+    def clock(self, name: str) -> Clock | None:
+        column = self._arrow(name)
+        if not self._is_text(name):
+            is_date = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
+            return "date" if is_date else "time of day" if pa.types.is_time(column.type) else None
+        first = str(column[0].as_py())[:100].strip() if len(column) else ""
+        if re.search(r"\d[-/.]\w+[-/.]\d|\d{4}\b.*:|^\d+ [A-Za-z]{3,} \d{4}", first):
+            return "date"
+        return "time of day" if re.match(r"\d+:\d\d", first) else None
+
+    def seconds(self, name: str) -> Array:
+        if self._is_text(name):
+            return self.times(name)
+        column = self._arrow(name)
+        unit = getattr(column.type, "unit", "D" if column.type.bit_width == 32 else "ms")
+        return np.asarray(self.times(name) * (np.timedelta64(1, unit) / np.timedelta64(1, "s")))
+
     def _times(self, texts: Any) -> Array:
         if len(texts) and re.search(r"(?i):|\d[-/.]\w+[-/.]\d|[a-z]{3}", texts[0].as_py()[:100]):
             return cells.dates(texts)
@@ -163,7 +181,7 @@ def _labels(texts: Any) -> Array:
     ):
         if (found := np.asarray(pc.match_substring_regex(texts, pattern))).any():
             raise cells.CellError(int(found.argmax()), reason)
-    if pc.all(pc.match_substring_regex(texts, r"^-?\d{1,15}(\.0)?$")).as_py():
+    if pc.all(pc.match_substring_regex(texts, r"^-?(0|[1-9]\d{0,14})(\.0)?$")).as_py():
         return np.asarray(texts.cast(pa.float64())).astype(np.int64)
     return np.asarray(pc.rank(texts, tiebreaker="dense")).astype(np.int64)
 

@@ -76,6 +76,12 @@ class Table(ArrayFile):
                 self._fill(name, terminal, self.values(own))
         for name in (name for names in used.values() for name in names):
             if (empty := _empty(self.values(name)).any(1)).any():
+                if name in used.get("reward", ()) and empty[0]:
+                    raise DataError(
+                        f"{name} has no number in {self.where(0)}. A row's reward is the one that "
+                        "followed its action. If yours is logged a row later, move the column up "
+                        "by one. Otherwise fill it in."
+                    )
                 raise self.missing(name, np.asarray(empty))
             if (endless := np.isinf(_flat(self.values(name))).any(1)).any():
                 where = self.where(int(endless.argmax()))

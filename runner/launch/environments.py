@@ -34,7 +34,6 @@ from runner.launch.own_envs import check_is_at_hand
 
 log = logging.getLogger(__name__)
 
-_REPEAT_ACTION = "gymnasium.wrappers.RepeatAction"
 # Of Gymnasium's own envs, only in these can an agent stay for ever. The way has 13 steps.
 _CLIFF, _CLIFF_TEST_STEPS = re.compile(r"(gymnasium:)?CliffWalking(Slippery)?(-v\d)?"), 1000
 
@@ -63,8 +62,6 @@ def _wrapping(name: str, section: dict[str, Any]) -> Wrapping:
     only = [check_value(bool, section.get(flag, False), f"{key}.{flag}") for flag in flags]
     if all(only):
         raise UsageError(f"{key} is both train_only and test_only. Set one of them to false.")
-    if section.get("_target_") == _REPEAT_ACTION and not hasattr(gym.wrappers, "RepeatAction"):
-        section = section | {"_target_": "runner.envs.wrappers.shipped.RepeatAction"}
     return Wrapping(name, prepare(section, key, supplied=1, skip=flags), *only)
 
 

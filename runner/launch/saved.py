@@ -56,7 +56,7 @@ class SavedRun:
         except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
             raise UsageError(f"{file} cannot be read: {error}") from error
         if not isinstance(config, dict):
-            raise UsageError(f"{file} is empty, or holds no settings. Put back a copy of it.")
+            raise UsageError(f"{file} is damaged: it holds no settings. Put back a copy of it.")
         return config
 
     def config(self) -> dict[str, Any]:

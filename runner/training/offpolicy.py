@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from runner.collect.actors import PolicyActor, WarmUpActor
 from runner.collect.rounds import TensorRounds
@@ -36,7 +37,7 @@ class OffPolicyTrainer(OnlineTrainer):
         self,
         parts: Parts,
         *,
-        update_per_step: NonNegative,
+        update_per_step: Annotated[NonNegative, Field(le=1_000_000)],
         warmup_steps: CountOrZero,
         batch_size: Count,
         **settings: Any,

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
 
 from runner.core.goal import RETURN, Direction, Goal, MetricName
 from runner.core.settings import Count, CountOrZero, Number
@@ -49,7 +51,7 @@ class Trainer(ABC):
         total_steps: Count,
         step_per_epoch: Count,
         step_per_log: Count | None,
-        episode_per_test: CountOrZero,
+        episode_per_test: Annotated[CountOrZero, Field(le=10_000_000)],
         test_max_steps: Count | None,
         stop_return: Number | None,
         reward_metric: Any,  # the envs apply it

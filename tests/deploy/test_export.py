@@ -1,5 +1,7 @@
 """Every neural policy exports. `make test-compiled` takes all, and not one per family."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
@@ -66,7 +68,9 @@ gym.register("Mixed", Mixed)
 
 def export(run, name):
     """The file as a function of its inputs by name."""
-    main([str(run.path), "--output", name])
+    with contextlib.redirect_stdout(printed := io.StringIO()):
+        main([str(run.path), "--output", name])
+    print(printed.getvalue(), end="")
     if name.endswith(".onnx"):
         session = onnxruntime.InferenceSession(name)
         return lambda inputs: session.run(["action"], inputs)[0]
@@ -74,6 +78,8 @@ def export(run, name):
 
     def act(inputs):
         tensors = {key: torch.tensor(rows) for key, rows in inputs.items()}
+        if torch.__version__ < "2.11":  # it takes the keys only in the order that was printed
+            tensors = {key: tensors[key] for key in sorted(tensors, key=printed.getvalue().index)}
         return program(tensors.get("observation", tensors)).numpy()
 
     return act
