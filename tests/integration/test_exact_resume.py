@@ -289,7 +289,7 @@ def test_a_callback_s_rate_gives_way_to_the_user_s_and_a_schedule_says_that_it_w
     assert caplog.text.count("its schedule sets it again") == 1
 
 
-URL = "db://me:secret@host/data"
+URL = "db://me:hunter2@host/data"
 
 
 def test_a_password_is_asked_for_by_name_and_can_be_given_again():
@@ -301,7 +301,7 @@ def test_a_password_is_asked_for_by_name_and_can_be_given_again():
         main(["evaluate", str(path), f"env.kwargs.url={URL}"]),
     ) == (2, 0)
     assert resume(path, f"env.kwargs.url={URL}").resume_exact
-    assert files_with("secret", ".") == []
+    assert files_with("hunter2", ".") == []
 
 
 def test_a_callback_goes_on_without_its_password_and_says_so(caplog):
@@ -323,19 +323,19 @@ def test_a_sweep_takes_a_password_again(prefix, capfd):
     assert "env.kwargs.url had a password" in capfd.readouterr().err
     sweep(f"resume=sweep trainer.total_steps=60 {prefix}env.kwargs.url={URL}")
     assert [report(f"sweep/{job}")["env_steps"] for job in (0, 1)] == [60, 60]
-    assert files_with("secret", ".") == []
+    assert files_with("hunter2", ".") == []
 
 
 def test_a_password_from_the_environment_is_read_again(monkeypatch):
-    monkeypatch.setenv("DB_PASSWORD", "secret")
+    monkeypatch.setenv("DB_PASSWORD", "hunter2")
     path = interrupted(50, *DQN, DRIFT, "+env.kwargs.url='db://me:${oc.env:DB_PASSWORD}@host/data'")
     monkeypatch.delenv("DB_PASSWORD")
     with pytest.raises(runner.UsageError, match="DB_PASSWORD"):
         resume(path)
-    monkeypatch.setenv("DB_PASSWORD", "secret")
+    monkeypatch.setenv("DB_PASSWORD", "hunter2")
     assert resume(path).status == "finished"
     assert main(["record", str(path), "--steps", "5", "--output", "data.hdf5"]) == 0
-    assert files_with("secret", ".") == []
+    assert files_with("hunter2", ".") == []
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ class Drift(gym.Env):
     def __init__(self, source="own", ordered=False, url=None):
         self.observation_space = spaces.Dict(place=spaces.Box(-np.inf, np.inf, (1,)))
         self.source, self.mapping = source, collections.OrderedDict if ordered else dict
-        assert url is None or ":secret@" in url, "the database wants its password"
+        assert url is None or ":hunter2@" in url, "the database wants its password"
 
     def noise(self):
         if self.source == "torch":
