@@ -27,7 +27,7 @@ requirements:
     - hydra-core >=1.3.2,<1.4
     - jinja2 >=3.1.2,<4
     - matplotlib-base >=3.10,<4
-    - mlflow >=3.4,<4
+    - mlflow >=3.10.1,<4
     - numpy >=2.1,<3
     - omegaconf >=2.3,<2.4
     - pandas >=2.2.2,<4

@@ -1,6 +1,7 @@
 """A tree of plain data, arrays and tensors in one .npz file, read back without unpickling."""
 
 import json
+import zipfile
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,8 +25,12 @@ def save_tree(path: Path, tree: dict[str, Any]) -> None:
     """Write the tree as one .npz file, atomically."""
     arrays: dict[str, Any] = {}
     index = {"format_version": FORMAT_VERSION, "tree": _encode(tree, arrays, "")}
-    with replacing(path) as partial, partial.open("wb") as file:
-        np.savez(file, index=np.frombuffer(json.dumps(index).encode(), np.uint8), **arrays)
+    arrays = {"index": np.frombuffer(json.dumps(index).encode(), np.uint8), **arrays}
+    # As np.savez does, whose older versions leave the archive open when the disk is full.
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def load_tree(path: Path, only: tuple[str, ...] | None = None) -> dict[str, Any]:

@@ -17,11 +17,11 @@ SPACES = {
     "choice": spaces.OneOf([spaces.Discrete(2), spaces.Box(0, 1, (2,))]),
     "numbered": spaces.Dict({1: spaces.Discrete(2), 2: spaces.Box(0, 1, (2,))}),
 }
-ODD, CARTPOLE = "env=test_cures:Odd +env.kwargs.space", "env=CartPole-v1"
+ODD, CARTPOLE = "env=test_cures:OddSpace +env.kwargs.space", "env=CartPole-v1"
 NATIVE = f"{CARTPOLE} collector=native"
 
 
-class Odd(toys.Counter):
+class OddSpace(toys.Counter):
     def __init__(self, space):
         super().__init__()
         self.observation_space = SPACES[space]
@@ -51,7 +51,7 @@ class Plain(toys.Counter):
         super().__init__()
 
 
-for _env in (Plain, Odd, Alone, TwoGoals):
+for _env in (Plain, OddSpace, Alone, TwoGoals):
     gym.register(_env.__name__, _env)
 
 
