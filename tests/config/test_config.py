@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 import yaml
 from helpers import assert_same_run, cli, train, words
@@ -234,6 +235,7 @@ def test_the_saved_config_is_enough_to_run_it_again():
 
 def test_a_missing_extra_gets_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
+    monkeypatch.delitem(gymnasium.registry, "ALE/Pong-v5", raising=False)  # from an earlier test
     with pytest.raises(runner.UsageError, match=r"pip install '\.\[atari\]'"):
         train("env=ALE/Pong-v5 policy=dqn")
 
