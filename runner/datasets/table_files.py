@@ -23,6 +23,7 @@ from runner.datasets.limits import DataError, check_packing, check_row
 from runner.datasets.tables import Table
 
 _CSV_MEMORY = 6  # times the file's size
+_SECONDS = {"D": 86_400.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
 @contextmanager
@@ -161,7 +162,7 @@ class _ArrowTable(Table):
             return self.times(name)
         column = self._arrow(name)
         unit = getattr(column.type, "unit", "D" if column.type.bit_width == 32 else "ms")
-        return np.asarray(self.times(name) * (np.timedelta64(1, unit) / np.timedelta64(1, "s")))
+        return self.times(name) * _SECONDS[unit]
 
     def _times(self, texts: Any) -> Array:
         if len(texts) and re.search(r"(?i):|\d[-/.]\w+[-/.]\d|[a-z]{3}", texts[0].as_py()[:100]):

@@ -76,7 +76,7 @@ class Table(ArrayFile):
                 self._fill(name, terminal, self.values(own))
         for name in (name for names in used.values() for name in names):
             if (empty := _empty(self.values(name)).any(1)).any():
-                if name in used.get("reward", ()) and empty[0]:
+                if name in used.get("reward", ()) and np.asarray(empty)[0]:
                     raise DataError(
                         f"{name} has no number in {self.where(0)}. A row's reward is the one that "
                         "followed its action. If yours is logged a row later, move the column up "
