@@ -30,12 +30,8 @@ def plain_errors(overrides: Sequence[str]) -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException) as error:
         raise UsageError(_explain(error, overrides)) from error
-    except (
-        ValueError,
-        TypeError,
-        AssertionError,
-        OSError,
-    ) as error:  # Hydra has no error of its own for some
+    except (ValueError, TypeError, AssertionError, OSError) as error:
+        # For some mistakes, Hydra has no error of its own.
         raise UsageError(f"The config cannot be composed: {describe_error(error)}") from error
     except RecursionError:
         if circle := circle_of_defaults():

@@ -1,7 +1,6 @@
 """Giving a job the env that its dataset names."""
 
 import dataclasses
-import json
 import logging
 import re
 import shlex
@@ -11,6 +10,7 @@ from typing import Any
 from runner.config.compose import Job, compose
 from runner.config.overrides import key_of
 from runner.config.targets import targets_in
+from runner.config.values import written
 from runner.core.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -73,22 +73,15 @@ def _overrides(named: dict[str, Any]) -> list[str]:
     """Return the words that make a dataset's env."""
     env, wrappers = named["env"], named.get("wrapper") or {}
     words = [f"env={env['id']}"]
-    words += [f"++env.kwargs.{k}={_typed(v)}" for k, v in (env.get("kwargs") or {}).items()]
+    words += [f"++env.kwargs.{k}={written(v)}" for k, v in (env.get("kwargs") or {}).items()]
     words += [
-        f"env.{k}={_typed(env[k])}" for k in ("max_episode_steps", "action_mask") if env.get(k)
+        f"env.{k}={written(env[k])}" for k in ("max_episode_steps", "action_mask") if env.get(k)
     ]
     for key, wrapper in wrappers.items() if isinstance(wrappers, dict) else enumerate(wrappers):
-        words.append(f"++wrapper.{key if str(key).isidentifier() else f'_{key}'}={_typed(wrapper)}")
+        words.append(
+            f"++wrapper.{key if str(key).isidentifier() else f'_{key}'}={written(wrapper)}"
+        )
     return words
-
-
-def _typed(value: Any) -> str:
-    """Return a value as an override has it."""
-    if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{_typed(each)}' for key, each in value.items())}}}"
-    if isinstance(value, list):
-        return f"[{','.join(map(_typed, value))}]"
-    return json.dumps(value, ensure_ascii=False).replace("${", r"\${")
 
 
 def _composes_alike(job: Job) -> bool:
