@@ -11,6 +11,8 @@ nav:
       - Data splits: splits.md
       - Curricula: curricula.md
       - Networks and memory: networks.md
+      - Exploration: exploration.md
+      - Learned rewards: rewards.md
       - Notebooks: notebooks.md
       - When nothing learns: diagnostics.md
   - Training:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
+from runner.collect.steps import extra_metrics
 from runner.core.files import write_json
 from runner.deploy.evaluation import evaluate, with_env_settings
 from runner.launch.saved import SavedRun
@@ -25,12 +26,24 @@ STOP = {
     "runner/CartPoleNoVelocity-v1": 500,
     "runner/Cue-v0": 1,
     "Acrobot-v1": -78,
+    "FetchReach-v4": -2,
+    "MountainCarContinuous-v0": 93,
+    "MountainCar-v0": -103,
     "LunarLander-v3": 240,
+    "LunarLanderContinuous-v3": 270,
+    "BipedalWalker-v3": 300,
     "InvertedPendulum-v5": 1000,
     "InvertedDoublePendulum-v5": 9300,
 }
+CURIOUS = ("reward=[rnd]", "reward.rnd.weight=0.5", "reward.rnd.update_per_step=0.01")
 SHORT_CUE = ("+env.kwargs.delay=4", "policy.memory=gru", "trainer.step_per_epoch=4000")
-TUNED_ON_FIRST_SEEDS = ("qrdqn/CartPole-v1", "sac/CartPole-v1", "trpo/Pendulum-v1")
+# Their presets were changed after the first five seeds had been seen.
+TUNED_ON_FIRST_SEEDS = (
+    "qrdqn/CartPole-v1",
+    "sac/CartPole-v1",
+    "trpo/Pendulum-v1",
+    "dqn/MountainCar-v0",
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,7 @@ class Cell:
     seeds: int = 5
     variant: str = ""  # a name for `settings`
     settings: tuple[str, ...] = ()
+    measure: str = "return"  # or a metric of a test, without its prefix
 
     @property
     def first_seed(self) -> int:
@@ -55,9 +69,16 @@ class Cell:
 
     def overrides(self) -> list[str]:
         words = [f"env={self.env}", f"policy={self.policy}", "tracker=[]", "device=cpu"]
-        words += ["engine.mode=compiled", *self.settings]
+        words += ["engine.mode=compiled", "engine.threads=1", *self.settings]
         words += [f"trainer.stop_return={STOP[self.env]}"] if self.env in STOP else []
         return words + ([] if self.tuned else ["~preset", f"trainer.total_steps={self.most_steps}"])
+
+
+def hindsight(env: str, policy: str, goal: float, most_steps: int, measure: str) -> list[Cell]:
+    """A cell with hindsight, and one seed without it."""
+    cell = Cell(env, policy, goal, most_steps, measure=measure)
+    relabelled = replace(cell, variant="hindsight", settings=("buffer=hindsight",))
+    return [relabelled, replace(cell, variant="no-hindsight", seeds=1)]
 
 
 def on_tensors(cell: Cell) -> Cell:
@@ -80,16 +101,30 @@ def with_and_without_memory(
 
 
 CLASSIC = [
-    *row("CartPole-v1", "dqn c51 qrdqn iqn fqf rainbow sac ppo npg trpo", 475, 100_000),
+    *row("CartPole-v1", "dqn c51 qrdqn iqn fqf rainbow pqn sac ppo npg trpo", 475, 100_000),
     *row("CartPole-v1", "reinforce a2c", 475, 300_000),
-    *row("Pendulum-v1", "ddpg td3 sac tqc redq", -170, 20_000),
+    *row("Pendulum-v1", "ddpg td3 sac tqc redq crossq", -170, 20_000),
     *row("Pendulum-v1", "ppo npg trpo", -200, 250_000),
     *row("Acrobot-v1", "dqn ppo", -90, 200_000),
 ]
 CELLS = [
     *CLASSIC,
     *map(on_tensors, CLASSIC),
+    *row("MountainCar-v0", "dqn", -110, 120_000),
+    *row("MountainCar-v0", "ppo", -115, 1_000_000),
+    Cell("MountainCar-v0", "dqn", -110, 120_000, variant="rnd", settings=CURIOUS),
+    Cell("MountainCar-v0", "sac", -110, 200_000, seeds=2),
+    Cell("Acrobot-v1", "sac", -100, 200_000, seeds=2),
+    *row("LunarLander-v3", "dqn", 200, 300_000),
     *row("LunarLander-v3", "ppo", 200, 1_000_000),
+    *row("LunarLanderContinuous-v3", "ppo", 250, 1_000_000),
+    *row("LunarLanderContinuous-v3", "sac", 250, 500_000),
+    *row("BipedalWalker-v3", "ppo", 280, 5_000_000),
+    *row("BipedalWalker-v3", "crossq", 290, 500_000),
+    *row("MountainCarContinuous-v0", "sac", 90, 50_000),
+    *row("MountainCarContinuous-v0", "ppo", 85, 50_000),
+    *hindsight("runner/BitFlip-v0", "dqn", 0.9, 50_000, "success_rate"),
+    *hindsight("PointMaze_UMaze-v3", "sac", 0.95, 100_000, "info/success"),
     *row("runner/Chain-v0", "psrl", 3400, 5000),
     *with_and_without_memory("runner/CartPoleNoVelocity-v1", "ppo", 475, 200_000),
     *with_and_without_memory("runner/CartPoleNoVelocity-v1", "dqn", 475, 200_000),
@@ -113,6 +148,8 @@ CELLS = [
     Cell("InvertedPendulum-v5", "sac", 950, 20_000, tuned=False, seeds=1),
     Cell("InvertedDoublePendulum-v5", "sac", 9100, 30_000, tuned=False, seeds=1),
     Cell("Acrobot-v1", "sac", -100, 20_000, tuned=False, seeds=1),
+    # It needs: pip install mujoco==3.3.7
+    *hindsight("FetchReach-v4", "sac", 0.95, 20_000, "success_rate"),
 ]
 
 
@@ -122,7 +159,8 @@ def score(folder: Path, cell: Cell) -> dict:
     if result.status != "finished" or run.config()["trainer"]["total_steps"] > cell.most_steps:
         sys.exit(f"{folder} has not finished, or has a budget above {cell.most_steps:,} steps.")
     config = with_env_settings(run, [f"collector.num_envs={EPISODES}"])  # all episodes at once
-    mean = evaluate(run, config, EPISODES, seed).return_mean
+    summary = evaluate(run, config, EPISODES, seed)
+    mean = ({"/return": summary.return_mean} | extra_metrics(summary, ""))[f"/{cell.measure}"]
     return {"seed": seed, "return": mean, "step": result.best_step}
 
 
@@ -141,10 +179,12 @@ def line(cell: Cell, scores: list[dict]) -> str:
     returns, digits = [run["return"] for run in scores], 0 if abs(cell.goal) >= 10 else 2
     met = sum(value >= cell.goal for value in returns)
     spread = f" ± {statistics.stdev(returns):.{digits}f}" if len(returns) > 1 else ""
-    missed = met < SHARE_NEEDED * len(returns) and cell.variant != "no-memory"
+    is_control = cell.variant.startswith("no-")
+    is_named = cell.variant not in ("", "memory", "tensor")
+    missed = met < SHARE_NEEDED * len(returns) and not is_control
     columns = [
         cell.env,
-        f"`{cell.policy}`" + ", no memory" * (cell.variant == "no-memory"),
+        f"`{cell.policy}`" + f", {cell.variant.replace('-', ' ')}" * is_named,
         f"{cell.goal:g} within {cell.most_steps:,}",
         ", ".join(f"{value:.{digits}f}" for value in returns),
         f"{statistics.fmean(returns):.{digits}f}{spread}",

@@ -1,4 +1,4 @@
-"""Trains `dqn` on MinAtar with its preset, and prints the training return at the end.
+"""Trains `dqn` or `pqn` on MinAtar with its preset, and prints the training return at the end.
 
 That return includes exploration, as the curves of Young and Tian, 2019, do. A second call carries
 on where the first one stopped.
@@ -18,13 +18,14 @@ GOALS = {"Breakout": 9, "SpaceInvaders": 33}
 LAST_SHARE = 0.05  # of the run, over which the return is averaged
 
 
-def trained(game: str, seed: int, steps: int, root: Path) -> RunFolder:
+def trained(policy: str, game: str, seed: int, steps: int, root: Path) -> RunFolder:
     """Return a finished run, after starting or resuming it."""
-    run = RunFolder(root / f"{game}-{steps}-seed-{seed}")
+    run = RunFolder(root / f"{policy}-{game}-{steps}-seed-{seed}")
     words = [f"resume={run.path}"]
     if not run.exists():
-        words = [f"env=MinAtar/{game}-v0", "policy=dqn", f"seed={seed}", "tracker=[]", "device=cpu"]
-        words += [f"trainer.total_steps={steps}", "engine.threads=1", f"hydra.run.dir={run.path}"]
+        words = [f"env=MinAtar/{game}-v0", f"policy={policy}", f"seed={seed}", "tracker=[]"]
+        words += [f"trainer.total_steps={steps}", "device=cpu", "engine.threads=1"]
+        words.append(f"hydra.run.dir={run.path}")
     elif run.result().status == "finished":
         return run
     subprocess.run([sys.executable, "-m", "runner", *words], stdout=sys.stderr, check=True)
@@ -42,14 +43,16 @@ def training_return(run: RunFolder) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--policy", choices=["dqn", "pqn"], default="dqn")
     parser.add_argument("--games", nargs="+", choices=GOALS, default=list(GOALS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--steps", type=int, default=1_000_000)
     parser.add_argument("--folder", type=Path, default=Path("outputs/minatar"))
     options = parser.parse_args()
+    root = options.folder.absolute()
     print("| Game | Goal | Each seed | Mean | Minutes a run |\n" + "|---" * 5 + "|", flush=True)
     for game in options.games:
-        runs = [trained(game, n, options.steps, options.folder.absolute()) for n in options.seeds]
+        runs = [trained(options.policy, game, n, options.steps, root) for n in options.seeds]
         returns = [training_return(run) for run in runs]
         mean = statistics.fmean(returns)
         cells = [game, str(GOALS[game]), ", ".join(f"{value:.1f}" for value in returns)]

@@ -30,9 +30,9 @@ TEACHERS = {
     "Pendulum-v1": "policy=sac trainer.total_steps=12_000 trainer.step_per_epoch=250",
 }
 KINDS = ("expert", "medium", "mixed")
-OURS = ("bc", "bcq", "cql", "crr", "iql", "td3_bc")
+OURS = ("bc", "bcq", "cql", "crr", "iql", "td3_bc", "rebrac")
 PEERS = ("d3rlpy-cql", "d3rlpy-iql")
-BOX_ONLY = ("td3_bc", "d3rlpy-iql")
+BOX_ONLY = ("td3_bc", "rebrac", "d3rlpy-iql")
 ROWS, NOISE, SEEDS = 24_000, 0.1, (3, 4, 5)
 QUIET = ["tracker=[]", "device=cpu", "engine.threads=1"]
 PEER_PYTHON = ROOT / ".venv-d3rlpy/bin/python"

@@ -7,6 +7,7 @@ defaults:
   - buffer: uniform
   - trainer: offpolicy # before the policy, so that a policy's file can choose another
   - policy: none
+  - reward: []
   - tracker: [mlflow]
   - optional preset: ${policy}/${env}
   - experiment: null

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["TrainingError", "UsageError", "load", "run", "sweep"]
 
-_PUBLIC_PACKAGES = ("collect", "data", "envs", "nets", "policies", "training")
+_PUBLIC_PACKAGES = ("collect", "data", "envs", "nets", "policies", "rewards", "training")
 
 
 def run(overrides: Mapping[str, Any] | Sequence[str]) -> "Result":

@@ -27,6 +27,7 @@ LATER |= dict.fromkeys(
         *("memory", "memory_size", "memory_inputs", "sequence_length", "burn_in"),
         *("body", "dropout", "encoder_lr", "shared_encoder", "critic_only"),
         *("critic_body", "critic_hidden_sizes", "critic_dropout", "critic_lr"),
+        *("exploration", "sde_period", "log_std_init"),
     )
 )
 

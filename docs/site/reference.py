@@ -29,6 +29,8 @@ MEMBERS = {
     "QLearning": "use_network q_network loss q_values next_action",
     "ActorCritic": "use_critics fit_critics",
     "PolicyGradient": "pi_and_value advantage",
+    "Reward": "forward update needs_dataset network optimize",
+    "Transitions": "*",
     "Act": "*",
     "Batch": "*",
     "Minibatch": "*",

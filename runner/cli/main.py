@@ -21,6 +21,7 @@ Train
   python -m runner policy=iql dataset=pendulum.hdf5
   python -m runner experiment=NAME                       conf/experiment/NAME.yaml
   python -m runner resume=RUN_OR_SWEEP [trainer.total_steps=2e6]
+  python -m runner convert FILE --policy P --env ID --output FILE   from RL Zoo's settings
 
 Sweep and tune
   python -m runner -m env=CartPole-v1 policy=ppo,dqn seed=0,1,2 [hydra/launcher=joblib]

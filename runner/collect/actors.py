@@ -21,7 +21,9 @@ from runner.core.spaces.records import (
 )
 from runner.engine.graphs import Engine
 from runner.engine.mirror import Mirror
-from runner.policies.acting import acting_space, carried_size, decide, stored_fields
+from runner.nets.memory import joined
+from runner.nets.sde import StateDependentHead
+from runner.policies.acting import Decision, acting_space, carried_size, decide, stored_fields
 from runner.policies.base import Policy
 
 # The actions as they are stored, as the envs take them, and the extra fields to store, if any.
@@ -79,21 +81,32 @@ class PolicyActor(Actor):
         self._actions = Mirror(actions, device)
         extras = None if self.blank_extras is None else actions[EXTRAS]
         self._result = actions["stored"], actions["env"], extras
-        self._state, self._next_state = torch.zeros(
-            2, num_envs, carried_size(policy), device=device
-        )
-        self._stateful = carried_size(policy) > 0
+        # An env's state is what the policy carries, and then any noise matrix that it holds.
+        self._sde = StateDependentHead.of(policy) if noise else None
+        size = carried_size(policy) + (self._sde.state_size if self._sde else 0)
+        self._state, self._next_state = torch.zeros(2, num_envs, size, device=device)
+        self._stateful = size > 0
         self.fed_back = policy._recurrence.inputs if policy._recurrence else ()
         self._rewards = Mirror(np.zeros(num_envs, np.float32), device)
         self._graph = engine.graph("acting", self._act)
         self.saturation = Saturation.of(space, actions["env"]) if noise else None
 
+    def _decide(self) -> Decision:
+        policy, obs, rewards = self._policy, self._obs.tensors, self._rewards.tensors
+        if self._sde is None or self._noise is None:
+            return decide(policy, obs, self._state, rewards, self._noise)
+        carried, held = self._state.tensor_split([carried_size(policy)], -1)
+        noise, held = self._sde.hold(held, self._noise)
+        decision = decide(policy, obs, carried, rewards, noise)
+        noise.check_used(policy)
+        carried = carried if decision.state is None else decision.state
+        return decision._replace(state=joined(carried, held))
+
     def _act(self) -> None:
         out = self._actions.tensors
         with torch.no_grad():
-            policy, obs, rewards = self._policy, self._obs.tensors, self._rewards.tensors
-            decision = decide(policy, obs, self._state, rewards, self._noise)
-            _copy_into(out["stored"], policy.action_map.stored(decision.action))
+            decision = self._decide()
+            _copy_into(out["stored"], self._policy.action_map.stored(decision.action))
             _copy_into(out["env"], decision.env_action)
             if self._noise and (decision.extras or EXTRAS in out):
                 _store_extras(decision.extras, out.get(EXTRAS, {}))

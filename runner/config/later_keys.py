@@ -25,9 +25,10 @@ _PACKAGES = {
     "collector": "runner.envs",
     "buffer": "runner.data",
     "wrapper": "runner.envs",
+    "reward": "runner.rewards",
     "tracker": "runner.tracking",
 }
-_NAMED = ("wrapper", "tracker")  # their keys are GROUP.NAME.KEY
+_NAMED = ("wrapper", "reward", "tracker")  # their keys are GROUP.NAME.KEY
 
 
 def python_defaults(keys: Iterable[str]) -> dict[str, Any]:

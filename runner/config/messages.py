@@ -16,11 +16,15 @@ from runner.config.sources import own_hydra
 from runner.core import trees
 from runner.core.errors import UsageError, describe_error, install_hint, suggest
 from runner.core.peer_names import peer_hint
+from runner.core.settings import defaults_of
 
 _LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm", "ray")
 # The sections to which users add their own keys.
 _OPEN = ("callbacks.", "columns.", "policy.encoder.", "test_env.", "env.curriculum.")
 _WRAPPER_FLAGS = ("train_only", "test_only")
+_BUFFER_KINDS = {"alpha": "prioritized", "beta": "prioritized"} | dict.fromkeys(
+    ("goals", "strategy"), "hindsight"
+)
 
 
 @contextmanager
@@ -84,14 +88,24 @@ def _explain_unknown_key(key: str, overrides: Sequence[str]) -> str:
     return unknown_key(key, known)
 
 
+def _every_reward_takes(name: str) -> bool:
+    """A reward's file may leave out the keys that its base class has defaults for."""
+    from runner.rewards import Reward  # it loads torch
+
+    return name in defaults_of(Reward)
+
+
 def unknown_key(key: str, known: set[str]) -> str:
     """Return the message for a key that is not among the `known` ones."""
     section, _, name = key.rpartition(".")
     if key == "test_env":
         return "test_env is a section. Write +test_env.id=ID, or +test_env.kwargs.NAME=VALUE."
     is_flag = key.startswith("wrapper.") and section in known and name in _WRAPPER_FLAGS
-    if is_flag or section.endswith("kwargs") or key.startswith(_OPEN):
+    is_of_reward = key.startswith("reward.") and section in known and _every_reward_takes(name)
+    if is_flag or is_of_reward or section.endswith("kwargs") or key.startswith(_OPEN):
         return f"{key} is not in the config yet. To add it, write +{key}=VALUE."
+    if section == "buffer" and section in known and name in _BUFFER_KINDS:
+        return f"There is no key {key} without buffer={_BUFFER_KINDS[name]}."
     if hint := peer_hint(key, known):
         return f"There is no key {key}. {hint}"
     elsewhere = sorted(other for other in known - {key} if other.endswith(f".{name}"))

@@ -4,8 +4,8 @@ import re
 
 # The names of the settings that are whole numbers. A test holds it against their annotations.
 _COUNT = re.compile(
-    r"seed|threads|burn_in|keep_checkpoints|target_update|wait_num|max_backtracks|(num|n)_\w+"
-    r"|(step|episode|repeat)_per_\w+|\w+_(steps|length|delay|iterations|quantiles)"
+    r"seed|goals|threads|burn_in|keep_checkpoints|target_update|wait_num|max_backtracks|(num|n)_\w+"
+    r"|(step|episode|repeat)_per_\w+|\w+_(steps|length|delay|period|iterations|quantiles)"
     r"|(?!step_)\w*sizes?"
 )
 _OCTAL = re.compile(r"[-+]?0[0-7_]+")

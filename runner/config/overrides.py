@@ -16,7 +16,10 @@ from runner.config.numbers import doubt_of_count
 from runner.config.yaml_files import MOST_LEVELS
 from runner.core.errors import UsageError
 
-GROUPS = ("env", "wrapper", "policy", "collector", "buffer", "trainer", "tracker", "experiment")
+GROUPS = (
+    *("env", "wrapper", "policy", "collector", "buffer", "reward", "trainer", "tracker"),
+    "experiment",
+)
 _PATHS = ("dataset", "init_from", "buffer.load", "hydra.run.dir", "hydra.sweep.dir")
 _OWN_WRAPPERS = re.compile(r"\+*(wrapper|experiment|env/family)=|\++wrapper\.\w+(\._target_)?=")
 _QUOTED = re.compile(r"""'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*\"""")

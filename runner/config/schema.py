@@ -29,6 +29,7 @@ class TopLevel(Settings):
     init_from: str | None = None
     buffer: Section | None = None
     wrapper: dict[str, Section | None] | list[Section] | None = None
+    reward: dict[str, Section | None] | list[Section] | None = None
     callbacks: dict[str, Section | None] | list[Section] | None = None
     tracker: dict[str, Section] | None = None
 
@@ -74,10 +75,12 @@ def check_outline(config: Config) -> Config:
     if given := config.get("test_env"):
         given |= {k: v for k, v in TestEnvSettings.check(given, "test_env") if k in given}
     config["env"]["kwargs"] = config["env"]["kwargs"] or {}
-    for group in ("wrapper", "callbacks", "tracker"):
+    for group in ("wrapper", "reward", "callbacks", "tracker"):
         entries = config.get(group) or {}
         named = entries.items() if isinstance(entries, dict) else enumerate(entries)
         config[group] = {str(name): entry for name, entry in named if entry is not None}
+    if not config["reward"]:  # so that a run without any is saved as it was before they existed
+        del config["reward"]
     if not config["env"]["id"] and not config["dataset"]:
         raise UsageError("Choose an env, such as env=CartPole-v1. Any Gymnasium id will do.")
     if config["columns"] and not (config["dataset"] or (config.get("buffer") or {}).get("load")):

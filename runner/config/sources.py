@@ -35,7 +35,7 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package, and a checkout beside it.
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _WHOLE_CONFIG_GROUPS = ("experiment", "preset")
-_LIST_GROUPS = ("wrapper", "tracker", "callbacks")
+_LIST_GROUPS = ("wrapper", "reward", "tracker", "callbacks")
 
 
 def folders() -> list[Path]:
@@ -149,7 +149,16 @@ def _is_default(entry: Any) -> bool:
 
 def _refuse_choices_as_values(config: DictConfig, file: Path) -> None:
     content: Any = OmegaConf.to_container(config)
-    for group in ("env", "policy", "collector", "buffer", "trainer", "wrapper", "tracker"):
+    for group in (
+        "env",
+        "policy",
+        "collector",
+        "buffer",
+        "trainer",
+        "wrapper",
+        "reward",
+        "tracker",
+    ):
         value = content.get(group)
         names = isinstance(value, list) and (group == "tracker" or str in map(type, value))
         if isinstance(value, str) or names:

@@ -19,7 +19,9 @@ from runner.core import trees
 from runner.core.errors import UsageError
 from runner.core.passwords import hide, reveal
 
-_PUBLIC = [f"runner.{name}" for name in ("data", "envs", "policies", "training", "tracking")]
+_PUBLIC = [
+    f"runner.{name}" for name in ("data", "envs", "policies", "rewards", "training", "tracking")
+]
 _BARE = re.compile(r"[A-Za-z_/][\w./:-]*", re.ASCII)
 _KEY = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 _NOT_TEXT = ("null", "true", "false", "inf", "nan")

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Annotated, Any, Self, get_type_hints
+from typing import Annotated, Any, Self, get_args, get_type_hints
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationError
@@ -113,11 +113,19 @@ def check_value(annotation: Any, value: Any, key: str) -> Any:
     """Return the value as the annotation wants it, or raise a UsageError that names `key`."""
     if annotation is inspect.Parameter.empty:
         return value
+    adapter = pydantic.TypeAdapter(tuple[annotation], config=_ANY_TYPE)
     try:
-        adapter = pydantic.TypeAdapter(tuple[annotation], config=_ANY_TYPE)
         return adapter.validate_python((value,))[0]
     except ValidationError as error:
+        if type(value) in (int, float) and _takes_numpy_numbers(annotation):
+            return value  # YAML has no other way to write one
         raise _refusal(key, value, error, 0) from None
+
+
+def _takes_numpy_numbers(annotation: Any) -> bool:
+    import numpy as np
+
+    return any(each in (np.number, np.floating) for each in get_args(annotation) or [annotation])
 
 
 def _refusal(key: str, value: Any, error: ValidationError, place: str | int) -> UsageError:

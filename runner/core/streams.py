@@ -23,6 +23,8 @@ class Stream(IntEnum):
     RECORDING = 8
     RANKS = 9
     COMMANDS = 10  # an env's own generator, until its first reset
+    REWARD_WEIGHTS = 11
+    REWARD_UPDATES = 12  # the root of a learned reward's own sampling and updates
 
 
 def spawn_seed(root: int, stream: Stream, index: int = 0) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 
+import runner.envs.bit_flip
 import runner.envs.chain
 import runner.envs.memory_tasks  # noqa: F401  (these register their ids)
 from runner.core.env_packages import module_of
@@ -125,6 +126,10 @@ class EnvFactory:
         except TypeError as error:
             if not self.kwargs and not self.max_episode_steps:
                 raise
+            if "max_episode_steps" in self.kwargs:
+                raise UsageError(
+                    "max_episode_steps is none of env.kwargs. Write env.max_episode_steps=N."
+                ) from error
             # Gymnasium raises it again, with all the kwargs added to the message.
             raise UsageError(
                 f"env.kwargs do not fit {self.id}: {error.__context__ or error}"

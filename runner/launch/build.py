@@ -19,14 +19,16 @@ from runner.core.trees import with_values
 from runner.engine.graphs import Engine
 from runner.envs.factory import defining_module
 from runner.launch import parallel
-from runner.launch.datasets import open_dataset
+from runner.launch.datasets import open_beside_envs, open_dataset
 from runner.launch.environments import (
     check_test_spaces,
     curriculum_of,
     envs_for_tests,
     envs_for_training,
 )
+from runner.launch.hindsight import connect_goals
 from runner.launch.policies import build_policy, prepare_policy
+from runner.launch.rewards import build_rewards, check_rewards, needing_dataset
 from runner.policies.base import Policy
 from runner.replay.buffer import Buffer
 from runner.training import gpu
@@ -83,6 +85,7 @@ def build(config: Config, cleanup: ExitStack) -> Built:
         _refuse_what_needs_tests(settings, has_test_env)
     source, config = (envs, config) if envs else open_dataset(config, test_envs)
     spaces = source.observation_space, source.action_space
+    dataset, config = open_beside_envs(config, envs) if envs else (None, config)
 
     # An env may have changed torch's default type. It gets that back whenever it is called.
     cleanup.callback(torch.set_default_dtype, torch.get_default_dtype())
@@ -110,13 +113,15 @@ def build(config: Config, cleanup: ExitStack) -> Built:
             raise UsageError("The off-policy trainer needs a buffer. Add buffer=uniform.")
         make = prepare(config["buffer"], "buffer", supplied=3, skip=("load",))
         buffer = make(*spaces, source.num_envs, size=-(-make.keywords["size"] // ranks.size()))
+        connect_goals(buffer, config, cleanup)
     callbacks = {
         name: construct(prepare(section, f"callbacks.{name}"), f"callbacks.{name}")
         for name, section in config["callbacks"].items()
     }
     engine = Engine(device)
     parts = Parts(seed, policy, engine, Callbacks(callbacks), envs, buffer, nondeterministic)
-    parts.curriculum = curriculum_of(config)
+    parts.curriculum, parts.dataset = curriculum_of(config), dataset
+    parts.rewards = build_rewards(config, policy, device)
     trainer: Trainer = make_trainer(parts)
     threads, mode = config["engine"]["threads"], config["engine"]["mode"]
     threads = threads or within_thread_limit(choose_threads(trainer, mode))
@@ -179,14 +184,13 @@ def _check_pairing(config: Config) -> str:
         raise UsageError(
             f"The policy {policy.__name__} cannot use trainer={kind}. It needs {cure}."
         )
+    check_rewards(config, kind)
     if kind == "offline" and not config["dataset"]:
         raise UsageError(
             "Offline training needs dataset=FILE. `python -m runner record` makes one."
         )
-    if kind != "offline" and config["dataset"]:
-        raise UsageError(
-            f"trainer={kind} would ignore dataset=. Use an offline policy, such as bc."
-        )
+    if kind != "offline":
+        _check_online_data(config, kind, policy)
     if kind == "offline" and curriculum_of(config):
         raise UsageError("An offline run has no training envs, so it would ignore env.curriculum.")
     if kind == "onpolicy" and config.get("buffer"):
@@ -195,3 +199,20 @@ def _check_pairing(config: Config) -> str:
     if kind == "offline" and buffer and (buffer.get("load") or locate(buffer, "buffer") != Buffer):
         raise UsageError("The offline trainer draws uniformly from dataset=. Add ~buffer.")
     return kind
+
+
+def _check_online_data(config: Config, kind: str, policy: type[Policy]) -> None:
+    """Refuse an online run that lacks its env or its dataset, or that would ignore the dataset."""
+    readers = [f"The policy {policy.__name__}"] * getattr(policy, "_needs_dataset", False)
+    readers += [f"reward={name}" for name in needing_dataset(config)]
+    if readers and not config["dataset"]:
+        raise UsageError(f"{readers[0]} needs dataset=FILE. `python -m runner record` makes one.")
+    if config["dataset"] and not readers:
+        raise UsageError(
+            f"trainer={kind} would ignore dataset=. Use an offline policy, such as bc, or imitate "
+            "the data with 'reward=[gail]'."
+        )
+    if not config["env"]["id"]:
+        raise UsageError(
+            f"trainer={kind} collects from an env, and does not take that from dataset=. Give env=."
+        )

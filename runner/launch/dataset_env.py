@@ -21,11 +21,12 @@ _ENV_ID = re.compile(r"([\w.]+:)?(\w[\w.-]*/)*\w[\w.-]*", re.ASCII)
 
 
 def with_env_of_dataset(job: Job) -> Job:
-    """Return the job with the env that its dataset names, unless it has one of its own."""
+    """Return an offline job with the env that its dataset names, unless it has one of its own."""
     config = job.config
     if not isinstance(config.get("dataset"), str) or not isinstance(config.get("env"), dict):
         return job
-    if config["env"].get("id"):
+    collects = isinstance(config.get("trainer"), dict) and "step_per_collect" in config["trainer"]
+    if config["env"].get("id") or collects:
         return job
     from runner.datasets.reading import env_of
 

@@ -38,6 +38,24 @@ def open_dataset(config: Config, test_envs: Pool | None) -> tuple[Dataset, Confi
     return reading.load(path, spaces, columns=columns), config
 
 
+def open_beside_envs(config: Config, envs: Pool) -> tuple[Dataset | None, Config]:
+    """Return any dataset of an online run, with its envs' spaces, and the config with its path."""
+    if not config["dataset"]:
+        return None, config
+    path, spaces = (
+        str(reading.locate(config["dataset"])),
+        (envs.observation_space, envs.action_space),
+    )
+    dataset = reading.load(path, spaces, columns=config.get("columns"))
+    _warn_of_train_only_wrappers(config)
+    return dataset, config | {"dataset": path}
+
+
+def _warn_of_train_only_wrappers(config: Config) -> None:
+    if changing := [key for key, each in config["wrapper"].items() if each.get("train_only")]:
+        log.warning(f"The train_only wrapper {changing[0]} is not applied to the loaded data.")
+
+
 def preload(config: Config, buffer: Buffer | None, policy: Policy) -> Config:
     """Put `buffer.load` in the buffer, and return the config with its full path."""
     name = check_value(str | None, (config.get("buffer") or {}).get("load"), "buffer.load")
@@ -50,8 +68,7 @@ def preload(config: Config, buffer: Buffer | None, policy: Policy) -> Config:
         raise UsageError(
             f"{path} has {len(data):,} transitions, and buffer.size is {room:,}. Raise buffer.size."
         )
-    if changing := [key for key, each in config["wrapper"].items() if each.get("train_only")]:
-        log.warning(f"The train_only wrapper {changing[0]} is not applied to the loaded data.")
+    _warn_of_train_only_wrappers(config)
     _copy_into(buffer, data, policy)
     log.info(f"The buffer starts with {len(data):,} transitions from {path}.")
     return with_values(config, {"buffer.load": path})
@@ -71,4 +88,5 @@ def _copy_into(buffer: Buffer, data: Dataset, policy: Policy) -> None:
         buffer.truncate(env_id)
     if policy.normalizer is not None:
         for block in blocks(len(data), block_rows(data.rows)):  # alike on every rank
-            policy.normalizer.add(data.rows["obs"][block])
+            for obs in buffer._as_replayed(data.rows["obs"][block]):
+                policy.normalizer.add(obs)

@@ -18,7 +18,7 @@ _OPEN = ("env.kwargs.", "env.curriculum.", "test_env.", "callbacks.", "hydra.swe
 _FLAGS = (".train_only", ".test_only", "._partial_")  # a wrapper's file may leave them out
 _KWARGS = ("env.kwargs", "test_env.kwargs")
 _ENVS = ("env", "env.id", "test_env.id")
-_LISTS = ("wrapper", "tracker", "callbacks")
+_LISTS = ("wrapper", "reward", "tracker", "callbacks")
 
 
 @contextlib.contextmanager
@@ -87,7 +87,7 @@ class _Writer:
             return None if value is None else f"resume='{os.fsdecode(value)}'"
         if value is None and key in ("preset", "buffer"):
             return f"~{key}"
-        if value is None and key in ("wrapper", "tracker"):
+        if value is None and key in ("wrapper", "reward", "tracker"):
             return f"{key}=[]"
         is_empty = value is None or (isinstance(value, Mapping | list) and not value)
         if is_empty and key in ("env", "experiment", "callbacks", "test_env", "env.curriculum"):

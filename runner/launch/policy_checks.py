@@ -13,7 +13,8 @@ from runner.engine.inspection import dry_run
 from runner.engine.mirror import Mirror
 from runner.nets.encoders import blank_observations
 from runner.nets.layers import Network
-from runner.policies import ActorCritic, Policy, PolicyGradient
+from runner.nets.sde import StateDependentHead
+from runner.policies import SAC, ActorCritic, Policy, PolicyGradient
 from runner.policies.acting import carried_size, decide, takes_reward
 from runner.policies.policy_gradient.npg import NaturalGradient
 
@@ -30,6 +31,8 @@ def check_new_policy(policy: Policy, config: Config) -> None:
     idle = [key for key in _MEMORY_KEYS if config["policy"].get(key) is not None]
     if idle and not policy._recurrence and not any(users_classes(policy)):
         log.warning(f"policy.{idle[0]} has no effect, since policy.memory is not gru or lstm.")
+    if not any(users_classes(policy)) and StateDependentHead.of(policy) is None:
+        _warn_of_sde_keys(policy, config)
     if policy._recurrence:
         _warn_of_lives(config)
     if isinstance(policy, PolicyGradient) and not isinstance(policy, NaturalGradient):
@@ -46,6 +49,12 @@ def check_new_policy(policy: Policy, config: Config) -> None:
             "bound. The action joins after the encoder: give them a hidden layer there, with "
             "policy.critic_hidden_sizes, or an activation in your own body."
         )
+
+
+def _warn_of_sde_keys(policy: Policy, config: Config) -> None:
+    for key in ("sde_period", "log_std_init") if isinstance(policy, SAC) else ("sde_period",):
+        if config["policy"].get(key) is not None:
+            log.warning(f"policy.{key} has no effect, since policy.exploration is not sde.")
 
 
 def _warn_of_lives(config: Config) -> None:

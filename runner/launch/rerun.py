@@ -14,7 +14,8 @@ from runner.launch.saved import SavedRun
 from runner.runs.folder import RunFolder
 
 _NAME = "saved_run"
-_REPLACED = ("wrapper", "collector", "buffer", "tracker")  # a new choice replaces their sections
+# A new choice replaces their sections.
+_REPLACED = ("wrapper", "collector", "buffer", "reward", "tracker")
 
 
 def flags_for(flags: list[str], overrides: Sequence[str]) -> list[str]:

@@ -56,7 +56,8 @@ def init_from(policy: Policy, run: str) -> str:
         if _layout(policy, name, ours) != _layout(source, name, theirs):
             raise UsageError(
                 f"In init_from={run}, `{name}` is built differently. Use a policy of the same "
-                "family, with that run's hidden_sizes, activation, body, encoder and memory."
+                "family, with that run's hidden_sizes, activation, body, encoder, memory, "
+                "exploration, layer or batch norm, and number of critics."
             )
         policy.load_state_dict(theirs[name], strict=False)
     for module in policy.modules():

@@ -132,7 +132,10 @@ class Gaussian:
         return (0.5 * ((2 * log_ratio).exp() + z.square() - 1) - log_ratio).sum(-1)
 
     def frozen(self) -> Self:
-        return type(self)(self.mean.detach(), self.log_std.detach().clone())  # it may be a weight
+        twin = copy.copy(self)
+        twin.mean = self.mean.detach()
+        twin.log_std = self.log_std.detach().clone()  # it may be a weight
+        return twin
 
     def squashed_sample(self, noise: Noise) -> tuple[Tensor, Tensor]:
         """Return tanh of a sample, and its log-density (Haarnoja et al., 2018, appendix C)."""

@@ -158,6 +158,12 @@ class Network(nn.Module):
         inputs = torch.cat([features, actions.expand(-1, features.shape[1], -1)], -1)
         return torch.unflatten(self.layers(inputs.flatten(0, 1)), -2, (actions.shape[0], -1))
 
+    def jointly(self, *pairs: tuple[Obs, Tensor]) -> tuple[Tensor, ...]:
+        """Map batches of observations and actions, which pass through the layers as one batch."""
+        inputs = [torch.cat([self.encoder(obs), action], -1) for obs, action in pairs]
+        outputs: Tensor = self.layers(torch.cat(inputs))
+        return outputs.chunk(len(pairs), -2)
+
     def first_member(self, obs: Obs, action: Tensor) -> Tensor:
         """Return [1, batch, outputs] of an ensemble's first member, without the others' work."""
         if isinstance(members := self.layers[0], Members):

@@ -13,6 +13,7 @@ from runner.core.spaces.padding import ITEMS, PRESENT
 from runner.nets.encoders import Obs
 
 _CLIP = 10.0  # standard deviations
+_LONGEST_HORIZON, _BATCHES_KEPT = 1000, 1000
 
 
 class Moments(nn.Module):
@@ -46,6 +47,31 @@ class Moments(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         mean, std = self.mean.float(), self.std()
         return ((x.float() - mean) / std).clamp(-_CLIP, _CLIP)
+
+
+class ReturnScale(nn.Module):
+    """A running scale of returns: half of what the root mean square reward earns for ever.
+
+    It needs batches and no episodes, so it also follows rewards that are relabelled or learned.
+    """
+
+    batches: Tensor
+    square: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("batches", torch.zeros(()))
+        self.register_buffer("square", torch.ones(()))
+
+    def add(self, rewards: Tensor, discount: float) -> None:
+        """Merge in a batch of rewards, each of which is followed by this `discount`."""
+        horizon = 1 / max(1 - discount, 1 / _LONGEST_HORIZON)
+        square = ranks.average_((0.5 * horizon * rewards).square().mean())
+        self.square.lerp_(square, 1 / self.batches.add_(1).clamp_(max=_BATCHES_KEPT))
+
+    def value(self) -> Tensor:
+        """Return the scale, which is never 0."""
+        return (self.square + 1e-12).sqrt()
 
 
 class Normalizer(nn.Module):

@@ -61,3 +61,23 @@ def quantile_loss(quantiles: Tensor, fractions: Tensor, samples: Tensor, smooth:
     fractions = fractions.unsqueeze(-1)
     weight = torch.where(error < 0, 1 - fractions, fractions)
     return (weight * (huber(error) if smooth else error.abs())).sum((-2, -1)) / samples.shape[-1]
+
+
+def project(returns: Tensor, probs: Tensor, support: Tensor) -> Tensor:
+    """Project the target distribution onto the support (Bellemare et al., 2017, eq. 7)."""
+    assert_shape(probs.shape, returns=returns)
+    low, high, last = support[0], support[-1], len(support) - 1
+    place = ((returns - low) / (high - low) * last).clamp(0, last)
+    below = place.floor().clamp(max=last - 1)
+    upper, index = probs * (place - below), below.long()
+    shares = torch.zeros_like(probs).scatter_add(-1, index, probs - upper)
+    return shares.scatter_add(-1, index + 1, upper)
+
+
+def categorical_loss(log_probs: Tensor, target: Tensor) -> Tensor:
+    """Return each row's KL divergence of [..., batch, atoms] from the `target` distribution.
+
+    It has the cross-entropy's gradient, and is 0 for a perfect fit, as a priority should be.
+    """
+    assert_shape(log_probs.shape[-2:], target=target)
+    return (target * (target.clamp(min=1e-30).log() - log_probs)).sum(-1)

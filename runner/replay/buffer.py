@@ -62,6 +62,10 @@ class Buffer(Rings):
         self._hold(np.zeros(places, frames.row_type), whole_row, num_envs)
         self._frames = frames if frames.pools else None
 
+    def _as_replayed(self, obs: Array) -> list[Array]:
+        """Return the forms that these observations take in batches, for a normaliser to see."""
+        return [obs]
+
     def _hold(self, rows: Array, whole_row: np.dtype[Any], num_envs: int) -> None:
         super().__init__(rows, num_envs)
         self.row_type, self._void, self._frames = whole_row, self._bytes.dtype, None

@@ -59,7 +59,7 @@ class Rings:
         sizes: list[int] = self._fill().sizes.tolist()
         return sizes
 
-    def _place(self, env_id: int, serial: Any) -> Any:
+    def _place(self, env_id: int | Array, serial: Any) -> Any:
         """The index of the env's row with this number, counted from its first ever."""
         return env_id * self._capacity + serial % self._capacity
 

@@ -19,6 +19,8 @@ _HINTS = {
     "diagnostics/clip_fraction": "Near 0 the policy barely moves. Above 0.3, lower policy.lr.",
     "diagnostics/q_mean": "It should level off near the discounted return, and not run away.",
     "diagnostics/actions_at_bounds": "Near 1 the actions saturate. Check the scale of the inputs.",
+    "diagnostics/gail_accuracy": "At 0.5 the policy passes for the expert. Near 1 it stalls.",
+    "diagnostics/rnd_reward": "The mean bonus for a step. Keep it far below a goal's reward.",
     "grad_norm": "Spikes or steady growth come before divergence.",
     "diagnostics/": "",
     "loss/": "",

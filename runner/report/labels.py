@@ -18,8 +18,9 @@ _IMMATERIAL = (
     *("seed", "device", "engine", "tracker", "env.restore", "collector.num_workers"),
     *("trainer.keep_checkpoints", "trainer.step_per_log"),
 )
-_OF_TASK = ("env.id", "env.kwargs", "env.max_episode_steps", "dataset", "trainer.reward_metric")
+_OF_TASK = ("env.id", "env.kwargs", "env.max_episode_steps", "trainer.reward_metric")
 _TESTS = "test_env"
+_SECTIONS = ("policy.", "trainer.", "collector.", "wrapper.", "reward.", "env.kwargs.", "env.")
 _PRUNER = "callbacks.pruner"  # a study gives it to the first seed of a trial, and not to the rest
 _LONG_NUMBER = re.compile(r"(?<![\w.])\d{1,3}\.\d{11,}(e-\d+)?(?![\w.])")
 _MOST_IN_LABEL = 3  # settings that the user did not type
@@ -68,11 +69,12 @@ def split(run: LoggedRun) -> tuple[Settings, Settings]:
         ignored.append(_PRUNER)
     ignored += [key for key in settings if is_flag(key) and key.endswith(".test_only")]
     keys = [key for key in settings if not under(key, ignored)]
-    for group in ("wrapper", "callbacks"):
+    for group in ("wrapper", "reward", "callbacks"):
         names = (key.split(".")[1] for key in keys if key.startswith(f"{group}."))
         method[group] = f"[{','.join(sorted(set(names)))}]"
-    # For buffer.load they say what a method starts from, and for dataset what the task is.
-    of_task = [*_OF_TASK, *["columns"] * (settings.get("dataset", "null") != "null")]
+    # Data is the task of an offline run. To an online run it is a help, and so part of the method.
+    is_offline = "trainer.step_per_collect" not in settings
+    of_task = [*_OF_TASK, *["dataset", "columns"] * is_offline]
     for key in keys:
         if is_set(key, settings[key]):
             (task if under(key, of_task) else method)[key] = settings[key]
@@ -225,7 +227,7 @@ def rounded(names: Sequence[str]) -> list[str]:
 
 def _short(key: str) -> str:
     key = key.removesuffix("._target_")
-    for prefix in ("policy.", "trainer.", "collector.", "wrapper.", "env.kwargs.", "env."):
+    for prefix in _SECTIONS:
         if key.startswith(prefix):
             return key.removeprefix(prefix)
     return key

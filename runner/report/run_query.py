@@ -23,7 +23,7 @@ CONDITION = re.compile(r"\+*([^\s=<>!]+)\s*(!=|<=|>=|=|<|>)\s*(.*)", re.DOTALL)
 _STATUSES = (*get_args(Status), "pruned")
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_NAMED = ("wrapper", "callbacks", "tracker")
+_NAMED = ("wrapper", "reward", "callbacks", "tracker")
 _OF_TESTS = ("env.kwargs.", "env.max_episode_steps", "test_env.", "trainer.reward_metric")
 
 

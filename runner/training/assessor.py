@@ -12,10 +12,12 @@ from runner.engine.graphs import Engine
 from runner.engine.mirror import Mirror
 from runner.policies.on_policy import OnPolicy
 from runner.policies.policy_gradient.base import PolicyGradient
+from runner.policies.q_learning.pqn import PQN
 from runner.policies.recurrence import STORED_STATE
 
 _FIELDS = ("log_prob", "value", "next_value")
 _CHUNK_ROWS = 256
+_BY_OBSERVATION = (PolicyGradient.assess, PQN.assess)  # their values depend on nothing else
 
 
 def _results(count: int, fields: tuple[str, ...]) -> Array:
@@ -73,7 +75,7 @@ class Assessor:
             return _Chunk(policy, np.zeros(min(usual_rows or most, most), row_type), fields, engine)
 
         self._engine, self._values = engine, None
-        is_plain = type(policy).assess is PolicyGradient.assess and not policy._recurrence
+        is_plain = type(policy).assess in _BY_OBSERVATION and not policy._recurrence
         if is_plain and engine.device.type == "cpu":
             # The rows that end episodes take a chunk of their own, so it should be small.
             size = min(max((usual_rows or 0) // 16, 32), _CHUNK_ROWS)

@@ -9,11 +9,11 @@ import numpy as np
 from runner.core.noise import GlobalStreams, Noise
 from runner.core.spaces import Array
 from runner.nets.optimizers import Optimizer
-from runner.policies.base import Batch, Policy
+from runner.policies.base import Policy
 from runner.replay.samplers import Sampler
 from runner.replay.windows import WindowSampler
-from runner.training.learner import BatchTensors
 from runner.training.replay_learner import ReplayLearner
+from runner.training.sampling import ReplayTensors
 
 # Not the run's seed, so that the losses of two runs on one dataset can be compared.
 _SEED = 0
@@ -71,8 +71,7 @@ class HeldOut:
             optimizer.is_paused = True
         with GlobalStreams.forked(_SEED):
             sampler = self._sampler(policy, self._batches.shape[1])
-            sample = sampler.sample
-            tensors = BatchTensors(learner, Batch, sample.rows, sample.factors, sampler._context)
+            tensors = ReplayTensors(learner, sampler)
             noise = Noise(_SEED, learner.engine.device)
             for indices in self._batches:
                 sampler.sample.indices[:], sampler.sample.weight[:] = indices, 1

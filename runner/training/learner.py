@@ -96,7 +96,7 @@ class Learner:
         self.rng = np.random.default_rng(spawn_seed(seed, Stream.SAMPLING))
         self._noise = Noise(spawn_seed(seed, Stream.UPDATES), engine.device)
         self._tallies = {update: LossTally(engine.device) for update, _ in policy.updates()}
-        self._norm_names = _norm_names(policy)
+        self._norm_names = norm_names(policy)
         self._unchecked = set(self._tallies) if any(users_classes(policy)) else set()
         # Module.train() costs as much as a small update, so it is called only where it may do
         # more than set these flags.
@@ -124,14 +124,9 @@ class Learner:
                 td_error = losses.pop("td_error", None)
                 if td_error is not None and errors is not None:
                     errors.copy_(td_error)
-                tally.add(losses, self._named(noted))
+                tally.add(losses, named_means(noted, self._norm_names))
 
         return engine.graph(update.__name__, function)
-
-    def _named(self, noted: dict[Any, Tensor]) -> dict[str, Tensor]:
-        names = (key if isinstance(key, str) else self._norm_names.get(key) for key in noted)
-        pairs = zip(names, noted.values(), strict=True)
-        return {name: value.mean() if value.dim() else value for name, value in pairs if name}
 
     def _check_shapes(self, update: Update, tensors: BatchTensors) -> None:
         """Refuse a user's update that broadcasts [batch, 1] against [batch], on a blank batch.
@@ -171,9 +166,16 @@ class Learner:
             tally.load(saved)
 
 
-def _norm_names(policy: Policy) -> dict[Any, str]:
+def named_means(noted: dict[Any, Tensor], of_norms: dict[Any, str]) -> dict[str, Tensor]:
+    """Return the mean of each diagnostic that was noted, by its name."""
+    names = (key if isinstance(key, str) else of_norms.get(key) for key in noted)
+    pairs = zip(names, noted.values(), strict=True)
+    return {name: value.mean() if value.dim() else value for name, value in pairs if name}
+
+
+def norm_names(model: nn.Module) -> dict[Any, str]:
     """Return the name of each optimizer's gradient norm, as critic_grad_norm for a critic's."""
-    optimizers = ((n, each) for n, each in policy.named_modules() if isinstance(each, Optimizer))
+    optimizers = ((n, each) for n, each in model.named_modules() if isinstance(each, Optimizer))
     return {
         each: name.removesuffix("optimizer") + "_" * (not name.endswith("optimizer")) + "grad_norm"
         for name, each in optimizers

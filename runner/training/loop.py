@@ -272,7 +272,8 @@ class Loop:
 
     def _check_before_saving(self) -> None:
         self._watch.weights.settle()  # a callback may have rebound some
-        check_weights(self.trainer.policy, self.trainer.step)
+        for model in (*self.trainer.parts.rewards.values(), self.trainer.policy):
+            check_weights(model, self.trainer.step)
         self.trainer.parts.engine.verify()
 
     def _write_checkpoint(

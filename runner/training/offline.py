@@ -11,6 +11,7 @@ from runner.core.settings import Count, NonNegative
 from runner.core.spaces import Array, Space, leaves, pick
 from runner.core.spaces.masks import MASK, choice_sizes, has_mask
 from runner.datasets.dataset import Dataset
+from runner.policies.base import Policy
 from runner.training.held_out import HeldOut, choose_held_out
 from runner.training.replay_learner import FEWEST_IN_A_ROW, ReplayLearner
 from runner.training.trainer import Parts, Trainer
@@ -42,7 +43,7 @@ class OfflineTrainer(Trainer):
         self._name = dataset.name
         self._fingerprint = dataset.fingerprint  # before any row is changed
         held = _set_apart(dataset, held_out)
-        self._prepare(dataset, held)
+        prepare_dataset(dataset, self.policy, held)
         self.learner = ReplayLearner(self.policy, parts.engine, parts.seed, dataset, batch_size)
         self.learner.sampler.hold_out(held)
         self.batch_rows, self._held_out = batch_size, None
@@ -52,17 +53,6 @@ class OfflineTrainer(Trainer):
             log.info(
                 "The dataset is too small to hold any of it out, so there is no held-out loss."
             )
-
-    def _prepare(self, dataset: Dataset, held: Array) -> None:
-        policy, step = self.policy, max(1, _CHUNK_BYTES // dataset.row_type.itemsize)
-        masked = has_mask(policy.observation_space)
-        for start in range(0, len(dataset), step):
-            rows, trained = dataset.rows[start : start + step], ~held[start : start + step]
-            policy.action_map.scale_in_place(rows["action"])
-            if masked and not policy.action_map.continuous:
-                _check_allowed(rows, policy.action_space, start, dataset.name)
-            if policy.normalizer is not None and trained.any():
-                policy.normalizer.add(rows["obs"][trained])
 
     @property
     def step(self) -> int:
@@ -103,6 +93,22 @@ class OfflineTrainer(Trainer):
             self.inexact_reasons.append(
                 f"the dataset has changed: {self._name} has other rows than before"
             )
+
+
+def prepare_dataset(dataset: Dataset, policy: Policy, held: Array | None = None) -> None:
+    """Put the actions on the policy's scale, and show its normaliser the rows that are not held."""
+    step = max(1, _CHUNK_BYTES // dataset.row_type.itemsize)
+    masked = has_mask(policy.observation_space)
+    for start in range(0, len(dataset), step):
+        rows = dataset.rows[start : start + step]
+        if not dataset.scaled_actions:
+            policy.action_map.scale_in_place(rows["action"])
+        if masked and not policy.action_map.continuous:
+            _check_allowed(rows, policy.action_space, start, dataset.name)
+        trained = np.ones(len(rows), bool) if held is None else ~held[start : start + step]
+        if policy.normalizer is not None and trained.any():
+            policy.normalizer.add(rows["obs"][trained])
+    dataset.scaled_actions = True
 
 
 def _set_apart(dataset: Dataset, share: float) -> Array:

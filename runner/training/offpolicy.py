@@ -18,7 +18,9 @@ from runner.engine.routine import RoutineStep
 from runner.policies.random import Random
 from runner.replay import native
 from runner.replay.prioritized import PrioritizedBuffer
+from runner.training.learned_rewards import ReplayRewards
 from runner.training.observed import ObservationFeed
+from runner.training.offline import prepare_dataset
 from runner.training.online import OnlineTrainer
 from runner.training.replay_learner import ReplayLearner
 from runner.training.trainer import Parts
@@ -49,9 +51,13 @@ class OffPolicyTrainer(OnlineTrainer):
         ratio = Fraction(update_per_step).limit_denominator(10**9)
         self._updates, self._per_steps = ratio.as_integer_ratio()
         self._buffer.declare(self.actor.blank_extras)
+        prior_data = parts.dataset if getattr(self.policy, "_needs_dataset", False) else None
+        if prior_data is not None:
+            prepare_dataset(prior_data, self.policy)
         self.learner = ReplayLearner(
-            self.policy, parts.engine, parts.seed, parts.buffer, batch_size
+            self.policy, parts.engine, parts.seed, parts.buffer, batch_size, prior_data
         )
+        self._paying = ReplayRewards(self._rewards, self.learner) if self._rewards else None
         self.batch_rows = batch_size
         with torch.device(parts.engine.device):
             random = Random(self.envs.observation_space, self.envs.action_space)
@@ -68,8 +74,12 @@ class OffPolicyTrainer(OnlineTrainer):
     def _track_observations(self, step: Step) -> None:
         if self._user_hook is not None:
             self._user_hook(step)
+        self._observe(step.rows["obs"])
+
+    def _observe(self, obs: Array) -> None:
         assert self._feed is not None
-        self._feed.add(step.rows["obs"])
+        for form in self._buffer._as_replayed(obs):
+            self._feed.add(form)
 
     def _updates_due(self, env_steps: int) -> int:
         return max(0, env_steps - self._warmup_steps) * self._updates // self._per_steps
@@ -86,6 +96,8 @@ class OffPolicyTrainer(OnlineTrainer):
         if self._moves_beta:
             self._beta_steps = iter([self.step])
             self._follow_beta()
+        if self._paying:
+            self._paying.learn(self.env_steps)
         self.learner.learn(self._updates_due(self.env_steps) - self.learner.gradient_steps)
 
     def _follow_beta(self) -> None:
@@ -121,6 +133,8 @@ class OffPolicyTrainer(OnlineTrainer):
         if not isinstance(self._rounds, TensorRounds):
             room = min(room, _MOST_IN_PYTHON)
         count = min(most, -((step - until) // each), min(room, self.total_steps - step) // each)
+        if self._paying:
+            count = min(count, (self._paying.last_quiet_step() - step) // each)
         if not (is_regular and count > 1 and self.parts.engine.is_native) or self._user_hook:
             return np.zeros(0, int)
         due = [self._updates_due(step + each * collect) for collect in range(1, count + 1)]
@@ -139,7 +153,10 @@ class OffPolicyTrainer(OnlineTrainer):
         rows = self._rounds.rows
         if (add := native.adder(self._buffer, rows)) is None:
             return []
-        return [*self._rounds.steps, *(self._feed.steps(rows["obs"]) if self._feed else ()), add]
+        observing = self._feed.steps(rows["obs"]) if self._feed else []
+        if observing and len(self._buffer._as_replayed(rows["obs"])) > 1:
+            observing = [lambda: self._observe(rows["obs"])]
+        return [*self._rounds.steps, *observing, add]
 
     def planned_calls(self) -> tuple[int, int]:
         acts = self.total_steps // min(self.envs.num_envs, self.step_per_collect)

@@ -17,6 +17,7 @@ from runner.core.spaces.masks import MASK, choice_count, has_mask
 from runner.core.streams import Stream, spawn_seed
 from runner.envs.episode import Episode
 from runner.training.curriculum import TrainingEnvs
+from runner.training.reward_learner import RewardLearner
 from runner.training.trainer import Parts, Trainer
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ class OnlineTrainer(Trainer):
         assert parts.envs is not None
         self.envs = parts.envs
         self.ranks = ranks.size()
+        # Before a subclass changes any row.
+        self._fingerprint = None if parts.dataset is None else parts.dataset.fingerprint
         self.step_per_collect = step_per_collect or self.envs.num_envs * self.ranks
         self.episode_per_collect = episode_per_collect
         self.exploration = Noise(spawn_seed(parts.seed, Stream.EXPLORATION), parts.engine.device)
@@ -48,6 +51,18 @@ class OnlineTrainer(Trainer):
         self.collector = Collector(self.envs, self.actor, on_step=parts.callbacks.on_step())
         self._rounds = NativeRounds.of(self.collector, self.actor, parts.engine)
         self.training_envs = TrainingEnvs(self.envs, self.collector._settle, parts.curriculum)
+        self._rewards = [
+            RewardLearner(
+                name,
+                reward,
+                parts.engine,
+                spawn_seed(parts.seed, Stream.REWARD_UPDATES, place),
+                self.policy.action_map,
+                self.collector.row_type,
+                parts.dataset,
+            )
+            for place, (name, reward) in enumerate(parts.rewards.items())
+        ]
         self._planned: dict[str, float] = {}  # the curriculum's values in the last collect
         self._unlogged: list[Episode] = []
         discrete = choice_count(self.envs.action_space) > 0
@@ -90,7 +105,9 @@ class OnlineTrainer(Trainer):
 
     def drain_metrics(self) -> dict[str, float]:
         self.collector.bounds.look()
-        metrics = super().drain_metrics()
+        # First, so that a reward that is not finite is named, and not a loss that it has spoiled.
+        metrics = {k: v for each in self._rewards for k, v in each.drain_metrics().items()}
+        metrics |= super().drain_metrics()
         metrics |= {f"curriculum/{name}": value for name, value in self._planned.items()}
         if saturation := self.actor.saturation:
             at_bounds, total = map(sum, zip(*ranks.gather(saturation.counts()), strict=True))
@@ -115,7 +132,9 @@ class OnlineTrainer(Trainer):
             "exploration": self.exploration.state_dict(),
             "actor": self.actor.state_dict(),
             "collector": self.collector.state_dict(),
+            "dataset": self._fingerprint,
             "planned": self._planned,
+            "rewards": {each.name: each.state_dict() for each in self._rewards},
             "unlogged": [tuple(episode) for episode in self._unlogged],
         }
 
@@ -129,5 +148,11 @@ class OnlineTrainer(Trainer):
             self.inexact_reasons.append(
                 "this collector takes the envs' steps in whatever order they come"
             )
+        if self.parts.dataset is not None and state["dataset"] != self._fingerprint:
+            self.inexact_reasons.append(
+                f"the dataset has changed: {self.parts.dataset.name} has other rows than before"
+            )
+        for each in self._rewards:
+            self.inexact_reasons += each.load_state_dict(state["rewards"][each.name])
         self._planned = state.get("planned", {})
         self._unlogged = [Episode(*episode) for episode in state["unlogged"]]

@@ -10,6 +10,7 @@ from runner.core.settings import Count
 from runner.policies.base import Policy
 from runner.policies.on_policy import OnPolicy
 from runner.replay.trajectories import Trajectories
+from runner.training.learned_rewards import RolloutRewards
 from runner.training.learner import Learner
 from runner.training.online import OnlineTrainer
 from runner.training.rollout_learner import RolloutLearner
@@ -36,6 +37,7 @@ class OnPolicyTrainer(OnlineTrainer):
             check_fits(3 * usual * rows.itemsize, what, "Lower trainer.step_per_collect.")
         self._store = Trajectories(rows, usual or 1024)
         self.collector.buffer = self._store
+        self._paying = RolloutRewards(self._rewards, parts.engine, rows) if self._rewards else None
         self._passes = repeat_per_collect
         self.batch_rows = min(batch_size or self.step_per_collect, self.step_per_collect)
         if memory := self.policy._recurrence:
@@ -64,6 +66,8 @@ class OnPolicyTrainer(OnlineTrainer):
         self.collect()
         rows = self._store.by_env()
         self._store.clear()
+        if self._paying:
+            self._paying.apply(rows, self.env_steps)
         if isinstance(self.learner, RolloutLearner):
             self.learner.learn(rows)
         # Only now, so that the rollout is learned from as the policy saw it when it acted.

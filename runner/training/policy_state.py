@@ -14,21 +14,23 @@ from runner.nets.rate import Rate
 _SPACES = ("observation_space", "action_space")
 
 
-def parts_of(policy: nn.Module) -> dict[str, Any]:
+def parts_of(policy: nn.Module, prefix: str = "policy") -> dict[str, Any]:
     """Return the policy's modules, spaces and saved tensors, by their names."""
-    parts: dict[str, Any] = dict(policy.named_modules(prefix="policy"))
+    parts: dict[str, Any] = dict(policy.named_modules(prefix=prefix))
     for name, module in list(parts.items()):
         if isinstance(module, Rate):
             parts[f"{name}.value"] = module.value
         elif isinstance(module, Optimizer):
             parts |= {f"{name}.{n}": tensor for n, tensor in enumerate(module.views())}
-    return parts | spaces_of(policy) | policy.state_dict(prefix="policy.", keep_vars=True)
+    return (
+        parts | spaces_of(policy, prefix) | policy.state_dict(prefix=f"{prefix}.", keep_vars=True)
+    )
 
 
-def spaces_of(policy: nn.Module) -> dict[str, Any]:
+def spaces_of(policy: nn.Module, prefix: str = "policy") -> dict[str, Any]:
     """Return its spaces and their parts. They are the env's, and a loaded agent has others."""
     found: dict[str, Any] = {}
-    due = [(f"policy.{name}", getattr(policy, name)) for name in _SPACES]
+    due = [(f"{prefix}.{name}", getattr(policy, name)) for name in _SPACES]
     for name, space in due:
         found[name] = space
         due += [(f"{name}.{key}", part) for key, part in (children(space) or {}).items()]
@@ -36,11 +38,16 @@ def spaces_of(policy: nn.Module) -> dict[str, Any]:
 
 
 class PolicyState:
-    """Saves and restores what a policy holds beside its `state_dict`."""
+    """Saves and restores what a policy, or a learned reward, holds beside its `state_dict`."""
 
-    def __init__(self, policy: nn.Module, saved_elsewhere: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        policy: nn.Module,
+        saved_elsewhere: dict[str, Any] | None = None,
+        prefix: str = "policy",
+    ) -> None:
         self._policy = policy
-        modules = dict(policy.named_modules(prefix="policy"))
+        modules = dict(policy.named_modules(prefix=prefix))
         self._rates = {
             name: (rate, repr(rate.schedule))
             for name, rate in modules.items()
@@ -48,7 +55,7 @@ class PolicyState:
         }
         # A user's module may have drawn constants, which a policy built for loading would not have.
         own = [name for name, module in modules.items() if any(users_classes(module))]
-        known = parts_of(policy) | (saved_elsewhere or {})
+        known = parts_of(policy, prefix) | (saved_elsewhere or {})
         self._attributes = Attributes(modules, known, with_constants=own)
 
     def state_dict(self) -> dict[str, Any]:

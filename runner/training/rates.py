@@ -1,5 +1,6 @@
-"""Setting a policy's scheduled rates."""
+"""Setting the scheduled rates of a policy and its learned rewards."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -10,12 +11,15 @@ from runner.nets.rate import Rate
 
 
 class MovingRates:
-    """The rates of a policy that follow a schedule, by name."""
+    """The rates that follow a schedule, by name."""
 
-    def __init__(self, policy: nn.Module) -> None:
+    def __init__(self, policy: nn.Module, rewards: Mapping[str, nn.Module]) -> None:
+        modules = dict(policy.named_modules())
+        for name, reward in rewards.items():
+            modules.update(reward.named_modules(prefix=f"reward.{name}"))
         self.rates = {
             name: module
-            for name, module in policy.named_modules()
+            for name, module in modules.items()
             if isinstance(module, Rate) and not module.schedule.constant
         }
         self.latest: dict[str, float] = {}  # the value that each was last given

@@ -9,17 +9,17 @@ from runner.core.errors import TrainingError, UsageError
 from runner.core.memory import check_fits
 from runner.core.spaces import Array
 from runner.core.spaces.records import columns_of
+from runner.datasets.dataset import Dataset
 from runner.engine.cpu.native import NativeCall, Tape
-from runner.engine.graphs import Engine
+from runner.engine.graphs import Engine, Graph
 from runner.engine.mirror import Mirror
 from runner.engine.routine import Routine, RoutineStep
-from runner.policies.base import Batch, Policy
+from runner.policies.base import Policy
 from runner.replay import native
 from runner.replay.buffer import Buffer
 from runner.replay.prioritized import PrioritizedBuffer
-from runner.replay.samplers import Sampler
-from runner.replay.windows import WindowSampler
-from runner.training.learner import BatchTensors, Learner
+from runner.training.learner import Learner
+from runner.training.sampling import OUR_SAMPLERS, ReplayTensors, mixed_sampler, sampler_for
 
 _UNSET = -np.inf  # stays in the TD errors if no update reports any
 FEWEST_IN_A_ROW = 8  # gradient steps, for one native call to be worth planning
@@ -27,27 +27,30 @@ _MOST_DRAWN_AHEAD = 1 << 17  # rows of batches
 
 
 class ReplayLearner(Learner):
-    """Learns from the transitions that the policy's sampler draws."""
+    """Learns from the transitions that the policy's sampler draws.
+
+    With `prior_data`, half of each batch is from that.
+    """
 
     def __init__(
-        self, policy: Policy, engine: Engine, seed: int, buffer: Buffer, batch_size: int
+        self,
+        policy: Policy,
+        engine: Engine,
+        seed: int,
+        buffer: Buffer,
+        batch_size: int,
+        prior_data: Dataset | None = None,
     ) -> None:
         super().__init__(policy, engine, seed)
         what = f"A batch of {batch_size:,} rows"
         check_fits(batch_size * buffer.row_type.itemsize, what, "Lower trainer.batch_size.")
         buffer.scaled_actions = True  # a saved buffer says so, and loading maps them back
-        self.sampler = policy.make_sampler(buffer, batch_size)
-        if not isinstance(self.sampler, Sampler):
-            raise UsageError(f"make_sampler must return a Sampler, and not {self.sampler!r}.")
-        if policy._recurrence and type(self.sampler) is not WindowSampler:
-            raise UsageError(
-                "policy.memory learns from windows of consecutive steps, so it cannot be used with "
-                f"{type(policy).__name__}'s own make_sampler."
-            )
-        sample = self.sampler.sample
-        self._tensors = BatchTensors(
-            self, Batch, sample.rows, sample.factors, self.sampler._context
-        )
+        if prior_data is None:
+            self.sampler = sampler_for(policy, buffer, batch_size)
+        else:
+            self.sampler = mixed_sampler(policy, buffer, prior_data, batch_size)
+        self._from_buffer = slice(None if prior_data is None else batch_size // 2)
+        self._tensors = ReplayTensors(self, self.sampler)
         self._td_errors = Mirror(np.full(batch_size, _UNSET, np.float32), engine.device)
         self._updates = [
             (
@@ -65,6 +68,7 @@ class ReplayLearner(Learner):
         self._draw: NativeCall | None = None
         self._read: NativeCall | None = None
         self._filling: list[RoutineStep] = []  # the steps of a routine that fill a batch
+        self.after_filling: list[RoutineStep] = []  # those that change it, before the updates
         self._routines: dict[tuple[RoutineStep, ...], Routine] = {}
         self.most_in_a_row = max(1, _MOST_DRAWN_AHEAD // batch_size)  # gradient steps
 
@@ -82,6 +86,8 @@ class ReplayLearner(Learner):
             self._filling = [self._fill]
             if self._draw and self._read:
                 self._filling = [self._uniforms.reader(self._uniform), self._draw, self._read]
+                self._filling += [self._tensors.upload] * self._tensors.looks_ahead
+            self._filling += self.after_filling
 
     def _disagreement(self) -> str | None:
         """Fill one batch natively and in Python, from a generator of its own, and compare."""
@@ -110,6 +116,8 @@ class ReplayLearner(Learner):
             gradient_steps -= count
         for _ in range(gradient_steps):
             self._fill()
+            for change in self.after_filling:
+                (change.run if isinstance(change, Graph) else change)()
             for graph, tally, period in self._updates:
                 if self.gradient_steps % period == 0:
                     graph.run()
@@ -120,7 +128,7 @@ class ReplayLearner(Learner):
     def _fill(self) -> None:
         """Fill the next batch, and count it."""
         sampler, policy = self.sampler, self.policy
-        if type(sampler) not in (Sampler, WindowSampler):
+        if type(sampler) not in OUR_SAMPLERS:
             sampler.fill_checked(self.rng, policy.gamma, policy.n_step)
         else:
             sampler.draw(self.rng)
@@ -158,7 +166,8 @@ class ReplayLearner(Learner):
         buffer = self.sampler.buffer
         assert isinstance(buffer, PrioritizedBuffer)
         self._td_errors.download()
-        if buffer.update_priorities(self.sampler.sample.indices, self._td_errors.array):
+        own = self._from_buffer
+        if buffer.update_priorities(self.sampler.sample.indices[own], self._td_errors.array[own]):
             return  # all the TD errors were finite
         if (self._td_errors.array == _UNSET).all():
             raise UsageError(

@@ -10,10 +10,12 @@ from pydantic import Field
 from runner.core.goal import RETURN, Direction, Goal, MetricName
 from runner.core.settings import Count, CountOrZero, Number
 from runner.core.spaces import Array
+from runner.datasets.dataset import Dataset
 from runner.engine.graphs import Engine
 from runner.envs.pools.base import Pool
 from runner.policies.base import Policy
 from runner.replay.buffer import Buffer
+from runner.rewards.base import Reward
 from runner.training.callbacks import Callbacks
 from runner.training.curriculum import Curriculum, TrainingEnvs
 from runner.training.learner import Learner
@@ -34,6 +36,8 @@ class Parts:
     buffer: Buffer | None = None  # for the offline trainer, the dataset
     nondeterministic: Collection[str] = ()  # the GPU's operations that have turned out to be so
     curriculum: Curriculum = field(default_factory=dict)
+    dataset: Dataset | None = None  # of an online run, handed over with the env's own actions
+    rewards: dict[str, Reward] = field(default_factory=dict)
 
 
 class Trainer(ABC):
@@ -69,7 +73,7 @@ class Trainer(ABC):
         self.batch_rows = 1
         self.lost_envs: list[int] = []  # those that a resume could not restore
         self.inexact_reasons: list[str] = []  # other reasons why a resume is not exact
-        self.moving_rates = MovingRates(self.policy)
+        self.moving_rates = MovingRates(self.policy, parts.rewards)
 
     @property
     def gradient_steps(self) -> int:

@@ -34,6 +34,8 @@ class UserState:
         callbacks = {f"callbacks.{n}": each for n, each in trainer.parts.callbacks.items()}
         known = parts_of(trainer.policy) | callbacks | {"run": run, "buffer": run.buffer}
         known |= {"run.envs": run.envs} if run.envs else {}
+        for name, reward in trainer.parts.rewards.items():
+            known = parts_of(reward, f"reward.{name}") | known
         self._callbacks = {
             name: Attributes({name: each}, known, trusted=[name] * has_own_state(each))
             for name, each in callbacks.items()
@@ -111,6 +113,7 @@ class UserState:
         if old == trainer.total_steps or not trainer.step:
             return []
         rates = {n: m.schedule for n, m in trainer.policy.named_modules() if isinstance(m, Rate)}
+        rates |= {name: rate.schedule for name, rate in trainer.moving_rates.rates.items()}
         schedules = rates | {"beta": getattr(trainer.parts.buffer, "beta_schedule", None)}
         schedules |= {f"env.curriculum.{n}": each for n, each in trainer.parts.curriculum.items()}
         reasons = [

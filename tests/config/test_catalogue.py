@@ -18,7 +18,8 @@ from runner import UsageError
 from runner.cli.main import main
 from runner.config import sources
 from runner.config.catalogue import catalogue
-from runner.config.targets import locate, prepare
+from runner.config.targets import locate
+from runner.launch.policies import prepare_policy
 from runner.policies import Batch, Noise
 
 ROOT = Path(__file__).parents[2]
@@ -102,7 +103,8 @@ def test_no_masked_action_is_chosen(name):
 @pytest.mark.parametrize(("name", "kind"), [c for c in CASES if trainer_of(c[0]) == "offpolicy"])
 def test_replay_weights_scale_the_loss_and_each_row_gets_a_priority(name, kind):
     def first_update(*weights):
-        policy, obs = tiny(name, ACTIONS[kind], layer_norm=True), torch.tensor([[0.0], [1.0]])
+        policy = tiny(name, ACTIONS[kind], layer_norm=name != "crossq")  # it has batch norm
+        obs = torch.tensor([[0.0], [1.0]])
         action = obs if kind == "box" else torch.tensor([0, 1])
         batch = Batch(
             obs, action, torch.tensor([1.0, 5]), obs, torch.ones(2), torch.tensor(weights)
@@ -121,11 +123,11 @@ def test_each_preset_holds_only_valid_settings():
     for preset in sources.options("preset"):
         name = preset.partition("/")[0]
         own = yaml.safe_load((sources.BUILT_IN / f"preset/{preset}.yaml").read_text())
-        if "defaults" in own or name not in POLICIES:
+        if name not in POLICIES:
             continue
         for group in {"policy", "trainer", "collector"} & set(own):
             assert set(own[group]) <= set(config_of(name)[group]), preset
-        prepare(config_of(name)["policy"] | own.get("policy", {}), "policy", supplied=2)
+        prepare_policy({"policy": config_of(name)["policy"] | own.get("policy", {})})
 
 
 def test_the_manual_lists_every_policy():

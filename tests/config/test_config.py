@@ -37,6 +37,8 @@ def write(name, text, encoding="utf-8"):
     [
         ("policy.gama=0.9", "Did you mean policy.gamma"),
         ("gamma=0.9", "Did you mean policy.gamma"),
+        ("buffer.goals=8", "without buffer=hindsight"),
+        ("+env.kwargs.max_episode_steps=5", "Write env.max_episode_steps"),
         ("+policy.gama=0.9", "Did you mean policy.gamma"),
         ("~policy.tau", "policy lacks a setting: .*'tau'"),
         ("+sed=1", "Did you mean seed"),

@@ -226,8 +226,9 @@ def test_a_doubtful_or_boundless_override_is_refused(word, message):
 
 def test_each_key_that_a_peer_s_name_leads_to_exists():
     known = set()
-    for name in words("dqn ppo td3 sac npg qrdqn"):
+    for name in words("dqn ppo td3 tqc npg qrdqn"):
         known |= trees.keys_of(compose([f"policy={name}"]).config)
+    known |= trees.keys_of(compose(["buffer=hindsight"]).config)
     named = {w.strip(",.").partition("=")[0] for text in OURS.values() for w in text.split()}
     assert {key for key in named if "." in key} - known == set()
 

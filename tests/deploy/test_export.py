@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from contract import CASES, POLICIES, env_of, small, trainer_of, write_random_dataset
+from contract import CASES, POLICIES, env_of, needs_dataset, small, trainer_of, write_random_dataset
 from gymnasium import spaces
 from helpers import TAXI, train
 from torch import nn
@@ -88,7 +88,7 @@ def export(run, name):
 @pytest.mark.parametrize(("name", "kind"), EXPORTED)
 def test_both_files_act_as_the_agent_does(name, kind):
     env = gym.make(env_of(name, kind))
-    if trainer_of(name) == "offline":
+    if needs_dataset(name):
         write_random_dataset(lambda: gym.make(env_of(name, kind)))
     steps = 1 if trainer_of(name) == "offline" else 42
     settings = small(name, normalize_obs="true")

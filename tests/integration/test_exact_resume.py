@@ -10,7 +10,7 @@ import pytest
 import torch
 import user_state
 import yaml
-from contract import CASES, env_of, small, trainer_of, write_random_dataset
+from contract import CASES, env_of, needs_dataset, small, trainer_of, write_random_dataset
 from helpers import (
     SMALL,
     SPY,
@@ -240,7 +240,7 @@ def behaviour(policy):
 @pytest.mark.parametrize(("name", "kind"), dict(CASES).items())
 def test_each_setting_that_a_resume_accepts_takes_effect(name, kind):
     """Afterwards the policy is one that was built with it, in all that training has not moved."""
-    if trainer_of(name) == "offline":
+    if needs_dataset(name):
         write_random_dataset(lambda: user_state.gym.make(env_of(name, kind)), 60)
     steps = 2 if trainer_of(name) == "offline" else 44
     first = train(

@@ -12,6 +12,7 @@ from contract import (
     CASES,
     POLICIES,
     env_of,
+    needs_dataset,
     small,
     trainer_of,
     write_bandit_dataset,
@@ -50,7 +51,7 @@ BANDIT_FOR = {"ddpg": PATIENT, "td3": PATIENT, "reinforce": {"lr": "lin_3e-2"}}
 
 
 def short_run(name, kind, steps):
-    if trainer_of(name) == "offline":
+    if needs_dataset(name):
         write_random_dataset(lambda: gym.make(env_of(name, kind)))
     return (
         small(name, lr="lin_1e-3", normalize_obs="true", target_update=7),
@@ -62,7 +63,7 @@ def short_run(name, kind, steps):
 @pytest.mark.parametrize(("name", "kind"), [c for c in CASES + MULTI if c[0] != "random"])
 @pytest.mark.slow
 def test_it_learns_a_bandit(name, kind):
-    if trainer_of(name) == "offline":
+    if needs_dataset(name):
         write_bandit_dataset(kind)
     steps = 2000 if trainer_of(name) == "onpolicy" else 500
     env, binned = gym.make("Bandit", actions=kind), ""
@@ -107,7 +108,10 @@ DRAWS = {
     "rainbow": 18,
     "crr": 8,
     "redq": 5,
+    "rlpd": 5,
+    "rebrac": 3,
     "sac": 4,
+    "crossq": 4,
     "tqc": 4,
     "cql": 4,
     "bcq": 3,

@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 import riddles
 import torch
-from contract import REMEMBERING, small, trainer_of, write_random_dataset
+from contract import REMEMBERING, needs_dataset, small, trainer_of, write_random_dataset
 from helpers import (
     assert_cuda_graphs_match_and_resume,
     assert_same_run,
@@ -42,7 +42,7 @@ COMPILED = REMEMBERING if os.environ.get("RUNNER_TEST_ALL_COMPILED") else FAMILI
 
 def short_run(name, kind, steps):
     """Episodes of up to nine steps, in windows of four, so that most cuts fall inside one."""
-    if trainer_of(name) == "offline":
+    if needs_dataset(name):
         write_random_dataset(lambda: riddles.Recall(kind, 8, varies=True))
     cell = "gru" if len(name) % 2 == (kind == "box") else "lstm"
     return (

@@ -13,8 +13,7 @@ from policy_parts import VECTOR, batch_of, make, plain_quantile_loss, set_output
 from runner import UsageError
 from runner.nets.noisy import NoisyLinear, perturbed
 from runner.policies import Noise
-from runner.policies.losses import quantile_loss
-from runner.policies.q_learning.c51 import project
+from runner.policies.losses import project, quantile_loss
 
 TWO = spaces.Discrete(2)
 FAMILY = ["dqn", "c51", "qrdqn", "iqn", "fqf"]

@@ -27,7 +27,7 @@ SMALL_BUDGETS = {
     "offpolicy": "trainer.warmup_steps=40 trainer.batch_size=32 trainer.update_per_step=1 "
     "collector.num_envs=2",
     "onpolicy": "trainer.step_per_collect=50 collector.num_envs=3",
-    "offline": "trainer.batch_size=32 dataset=data.hdf5",
+    "offline": "trainer.batch_size=32",
 }
 SMALL_SETTINGS = {
     "hidden_sizes": "[32]",
@@ -44,6 +44,10 @@ def trainer_of(name):
     return CATALOGUE[name].trainer
 
 
+def needs_dataset(name):
+    return trainer_of(name) == "offline" or getattr(POLICIES[name], "_needs_dataset", False)
+
+
 def env_of(name, kind):
     """The id of a small env that the policy can handle."""
     if POLICIES[name].tabular:
@@ -56,6 +60,7 @@ def small(name, **policy_settings):
     settings = SMALL_SETTINGS | policy_settings
     known = config_of(name)["policy"]
     words = [f"policy.{key}={value}" for key, value in settings.items() if key in known]
+    words += ["dataset=data.hdf5"] * needs_dataset(name)
     return " ".join([f"policy={name}", SMALL_BUDGETS[trainer_of(name)], *words])
 
 

@@ -18,3 +18,6 @@ policy:
   action_bound: clip
   log_std_init: -0.5
   deterministic_test: true
+  # docs/exploration.md says what null means for each of these.
+  exploration: null
+  sde_period: null

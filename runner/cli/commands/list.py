@@ -15,7 +15,7 @@ def main(words: list[str]) -> int:
     arguments.Parser("list", __doc__).parse_args(words)
     sources.make_importable(Path.cwd())
     console.out.print(_policies(), soft_wrap=False)
-    for group in ("wrapper", "experiment"):
+    for group in ("wrapper", "buffer", "reward", "experiment"):
         if names := sources.options(group):
             console.out.print(f"\n{group}=", style="bold")
             console.out.print(", ".join(names), soft_wrap=False)

@@ -12,11 +12,14 @@ from runner.core.settings import Number, Positive, Scheduled
 from runner.core.spaces.masks import MASK, choice_count
 from runner.nets import Network, Rate, Target
 from runner.nets.distributions import Categorical, Gaussian
+from runner.nets.sde import Exploration, Period, StateDependentHead, cut_before_output
 from runner.policies.actor_critic.base import ActorCritic
 from runner.policies.base import Act, Batch, Losses, Noise, Obs, Space
 from runner.policies.losses import assert_shape, bootstrap
 
 _LOG_STD_RANGE = (-20.0, 2.0)
+# As in Stable-Baselines3. The bound keeps the mean where noise still moves its tanh.
+_SDE_LOG_STD, _SDE_MEAN_BOUND = -3.0, 2.0
 
 
 def soft_actor_loss(q: Tensor, entropy: Tensor, alpha: Tensor) -> Tensor:
@@ -124,10 +127,18 @@ class SAC(SoftActorParts):
         initial_alpha: Positive,
         target_entropy: Number | None,
         conditioned_sigma: bool,
+        exploration: Exploration = None,
+        sde_period: Period = None,
+        log_std_init: Number | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(*env_spaces, **settings)
+        log_std_init = _SDE_LOG_STD if log_std_init is None else log_std_init
+        self._sde_settings = (log_std_init, sde_period) if exploration == "sde" else None
+        self._sde: StateDependentHead | None = None
         self.use_actor(conditioned_sigma)
+        if self._sde_settings and self._sde is None:
+            raise ValueError("exploration=sde needs the actor that SAC's use_actor builds.")
         self.use_critics()
         self.use_temperature(alpha, initial_alpha, target_entropy)
 
@@ -145,6 +156,31 @@ class SAC(SoftActorParts):
 
     def update(self, batch: Batch, noise: Noise) -> Losses:
         return self.update_critics(batch, noise) | self.update_actor(batch, noise)
+
+    # The methods that differ for state-dependent exploration.
+
+    def use_actor(self, conditioned_sigma: bool) -> None:
+        if self._sde_settings is None:
+            super().use_actor(conditioned_sigma)
+            return
+        if not conditioned_sigma:
+            raise ValueError(
+                "conditioned_sigma must be true: under exploration=sde, the deviation depends on "
+                "the state."
+            )
+        self.actor, self.log_std = self.network(self.action_map.size), None
+        features = cut_before_output(self.actor)[1].in_features
+        self._sde = StateDependentHead(
+            features, self.action_map, *self._sde_settings, trains_features=True
+        )
+        self.actor_optimizer = self.optimize(self.actor, self._sde)
+
+    def pi(self, obs: Obs) -> Gaussian:
+        if self._sde is None:
+            return super().pi(obs)
+        trunk, output = cut_before_output(self.actor)
+        features = trunk(obs)
+        return self._sde(output(features).clamp(-_SDE_MEAN_BOUND, _SDE_MEAN_BOUND), features)
 
     # The methods that differ for Discrete actions.
 

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import nullcontext
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from runner.nets.distributions import Distribution, GlobalNoise
 from runner.nets.heads import ActionHead
 from runner.nets.layers import init_orthogonal
 from runner.nets.normalizers import Moments
+from runner.nets.sde import Exploration, Period, StateDependentHead
 from runner.policies.base import ANY_ACTIONS, Act, Noise, Obs, Space
 from runner.policies.on_policy import Minibatch, OnPolicy, Rollout, run_pass
 from runner.policies.with_critics import WithCritics
@@ -26,6 +27,8 @@ class PolicyGradient(WithCritics, OnPolicy):
 
     action_spaces = ANY_ACTIONS
     _trains_encoder_jointly = True
+    # Whether sde's deviation passes gradients on to the trunk. Stable-Baselines3's PPO does not.
+    _trains_sde_features: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -40,6 +43,8 @@ class PolicyGradient(WithCritics, OnPolicy):
         log_std_init: Number,
         deterministic_test: bool,
         critic_lr: Scheduled | None = None,
+        exploration: Exploration = None,
+        sde_period: Period = None,
         **settings: Any,
     ) -> None:
         super().__init__(*env_spaces, **settings)
@@ -59,7 +64,14 @@ class PolicyGradient(WithCritics, OnPolicy):
         self.actor = self.network(None)
         with self._building_critics():
             self.critic: Network = self.actor if shared_trunk else self.network(None)
-        self.head = ActionHead(self.action_space, log_std_init)
+        self.head: ActionHead | StateDependentHead
+        if exploration == "sde":
+            layout, trains = (self.actor.size, self.action_map), self._trains_sde_features
+            self.head = StateDependentHead(
+                *layout, log_std_init, sde_period, trains_features=trains
+            )
+        else:
+            self.head = ActionHead(self.action_space, log_std_init)
         self.actor_out = nn.Linear(self.actor.size, self.head.size)
         self.critic_out = nn.Linear(self.critic.size, 1)
         for trunk, plan in ((self.actor, self._body_plan), (self.critic, self._critic_plan)):
@@ -75,8 +87,11 @@ class PolicyGradient(WithCritics, OnPolicy):
 
     def pi(self, obs: Obs, features: Tensor | None = None) -> Distribution:
         """Return the policy's distribution. `features` are the trunk's, if they are at hand."""
-        outputs = self.actor_out(self.actor(obs) if features is None else features)
-        return self.head(self.allowed(outputs, obs))
+        features = self.actor(obs) if features is None else features
+        outputs = self.allowed(self.actor_out(features), obs)
+        if isinstance(self.head, StateDependentHead):
+            return self.head(outputs, features)
+        return self.head(outputs)
 
     def value(self, obs: Obs, features: Tensor | None = None) -> Tensor:
         """Return V(s) for each row. `features` are the trunk's, if they are at hand."""

@@ -34,6 +34,8 @@ def conjugate_gradient(product: Callable[[Tensor], Tensor], b: Tensor, iteration
 class NaturalGradient(PolicyGradient):
     """The base of algorithms whose actor steps along F⁻¹g. The optimizer fits the critic alone."""
 
+    _trains_sde_features = True  # or F would miss a part of the KL that a step causes
+
     def __init__(
         self,
         *env_spaces: Space,

@@ -26,6 +26,25 @@ from runner.policies.neural import NeuralPolicy
 _MOST_COMBINATIONS = 4096  # of several choices, since each needs outputs of its own
 
 
+def combinations_refusal(action_space: Space) -> str | None:
+    """Return why several choices cannot have a value for each combination, or None."""
+    sizes = choice_sizes(action_space)
+    if len(sizes) > 1 and math.prod(sizes) > _MOST_COMBINATIONS:
+        return (
+            f"needs a value for each combination of choices, and {action_space} has more than "
+            f"{_MOST_COMBINATIONS:,}"
+        )
+    return None
+
+
+def epsilon_scores(scores: Tensor, epsilon: Tensor, noise: Noise | None) -> Tensor:
+    """Return the scores, with random ones in a share `epsilon` of the rows if there is noise."""
+    if noise is None:
+        return scores
+    draws = noise.uniform(scores.shape[0], 1 + scores.shape[1])
+    return torch.where(draws[:, :1] < epsilon, draws[:, 1:], scores)
+
+
 class QLearning(NeuralPolicy):
     """The base of epsilon-greedy algorithms with a target network.
 
@@ -59,15 +78,8 @@ class QLearning(NeuralPolicy):
 
     @classmethod
     def refusal(cls, observation_space: Space, action_space: Space) -> str | None:
-        if reason := super().refusal(observation_space, action_space):
-            return reason
-        sizes = choice_sizes(action_space)
-        if len(sizes) > 1 and math.prod(sizes) > _MOST_COMBINATIONS:
-            return (
-                f"needs a value for each combination of choices, and {action_space} has more than "
-                f"{_MOST_COMBINATIONS:,}"
-            )
-        return None
+        reason = super().refusal(observation_space, action_space)
+        return reason or combinations_refusal(action_space)
 
     def trunk_and_head(
         self, per_action: int = 1, *, wide: bool = False
@@ -126,9 +138,7 @@ class QLearning(NeuralPolicy):
     def act(self, obs: Obs, noise: Noise | None) -> Act:
         with perturbed(self._noisy_layers, noise):
             scores = self.q_values(obs)
-        if noise is not None:
-            draws = noise.uniform(scores.shape[0], 1 + self.num_actions)
-            scores = torch.where(draws[:, :1] < self.epsilon.value, draws[:, 1:], scores)
+        scores = epsilon_scores(scores, self.epsilon.value, noise)
         return Act(self.allowed(scores, obs).argmax(-1))
 
     def update(self, batch: Batch, noise: Noise) -> Losses:

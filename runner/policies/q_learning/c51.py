@@ -1,4 +1,4 @@
-"""C51, and the projection of a distribution onto its atoms."""
+"""Categorical DQN."""
 
 from typing import Annotated, Any
 
@@ -10,19 +10,8 @@ from runner.core.settings import Multiplicity, Number
 from runner.nets.diagnostics import note
 from runner.nets.distributions import select_row
 from runner.policies.base import Batch, Noise, Obs, Space
-from runner.policies.losses import assert_shape
+from runner.policies.losses import categorical_loss, project
 from runner.policies.q_learning.base import QLearning
-
-
-def project(returns: Tensor, probs: Tensor, support: Tensor) -> Tensor:
-    """Project the target distribution onto the support (eq. 7)."""
-    assert_shape(probs.shape, returns=returns)
-    low, high, last = support[0], support[-1], len(support) - 1
-    place = ((returns - low) / (high - low) * last).clamp(0, last)
-    below = place.floor().clamp(max=last - 1)
-    upper, index = probs * (place - below), below.long()
-    shares = torch.zeros_like(probs).scatter_add(-1, index, probs - upper)
-    return shares.scatter_add(-1, index + 1, upper)
 
 
 class C51(QLearning):
@@ -63,6 +52,5 @@ class C51(QLearning):
             target = project(returns, select_row(probs, best), self.support)
         log_p = select_row(self.logits(self.q, batch.obs), batch.action).log_softmax(-1)
         note("q_mean", (log_p.detach().exp() * self.support).sum(-1))
-        # It has the cross-entropy's gradient, and is 0 for a perfect fit, as a priority should be.
-        kl = (target * (target.clamp(min=1e-30).log() - log_p)).sum(-1)
+        kl = categorical_loss(log_p, target)
         return kl, kl.abs()

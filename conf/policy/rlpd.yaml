@@ -1,0 +1,6 @@
+defaults:
+  - redq
+  - _self_
+
+policy:
+  _target_: runner.policies.RLPD

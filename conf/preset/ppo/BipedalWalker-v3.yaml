@@ -1,0 +1,11 @@
+collector:
+  num_envs: 8
+
+policy:
+  lr: lin_4e-4
+  log_std_init: -0.3 # with -1, it settled on crawling
+
+trainer:
+  total_steps: 600_000
+  step_per_epoch: 100_000
+  episode_per_test: 16

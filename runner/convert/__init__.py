@@ -1,0 +1,1 @@
+"""Turns an entry of an RL Zoo hyperparameter file into an experiment file."""
