@@ -29,6 +29,17 @@ env:
   action_mask: auto
   max_sequence_length: 64
 
+# For envs with several agents. docs/games.md explains these.
+opponent: null
+test_opponent: null
+agents:
+  groups: null
+  identity: false
+  sides: null
+  pool_size: 10
+  pool_period: null
+  test_opening: 0
+
 engine:
   mode: auto
   threads: null

@@ -46,10 +46,16 @@ def sweep(
 
 
 def load(
-    run: "str | os.PathLike[str] | Result", checkpoint: Literal["best", "last"] = "best"
+    run: "str | os.PathLike[str] | Result",
+    checkpoint: Literal["best", "last"] = "best",
+    *,
+    agent: str | int | None = None,
 ) -> "Agent":
-    """Return the agent of a result, a run folder, a checkpoint or an MLflow run id, on the CPU."""
-    from runner.launch.policies import load_policy
+    """Return the agent of a result, a run folder, a checkpoint or an MLflow run id, on the CPU.
+
+    In a game, `agent` names the one that it is to play.
+    """
+    from runner.launch.policies import load_for_agent
     from runner.launch.saved import SavedRun
     from runner.launch.wrapper_state import warn_of_scaled_inputs
     from runner.policies import Agent
@@ -60,7 +66,7 @@ def load(
         raise UsageError(
             f"runner.load takes one run's result or folder, not a {type(run).__name__}."
         )
-    policy = load_policy(saved := SavedRun.find(name), checkpoint)
+    policy = load_for_agent(saved := SavedRun.find(name), checkpoint, agent, "agent=NAME")
     warn_of_scaled_inputs(saved, checkpoint)
     return Agent(policy)
 

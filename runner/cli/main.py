@@ -19,6 +19,7 @@ Train
   python -m runner env=CartPole-v1 policy=ppo collector.num_envs=4 trainer.total_steps=2e5
   python -m runner env=my_envs:Maze-v0 +env.kwargs.size=9 policy=dqn policy.lr=lin_1e-3
   python -m runner policy=iql dataset=pendulum.hdf5
+  python -m runner env=pettingzoo:classic/tictactoe-v3 policy=dqn 'opponent=[self,pool]'
   python -m runner experiment=NAME                       conf/experiment/NAME.yaml
   python -m runner resume=RUN_OR_SWEEP [trainer.total_steps=2e6]
   python -m runner convert FILE --policy P --env ID --output FILE   from RL Zoo's settings
@@ -33,6 +34,7 @@ Find runs
 
 Use a run (RUN is its folder, one of its checkpoints, or its MLflow id)
   python -m runner evaluate RUN_OR_SWEEP [--episodes N] [--seed S] [--video FILE] [--json]
+  python -m runner evaluate RUN RUN...                   in a game: play each other, and rate them
   python -m runner record RUN --steps N --output FILE
   python -m runner export RUN --output FILE.onnx|FILE.pt2
   python -m runner report RUN_OR_SWEEP... --output FILE.html
@@ -40,7 +42,7 @@ Use a run (RUN is its folder, one of its checkpoints, or its MLflow id)
   python -m runner list | ui                             what there is; MLflow's table of runs
 
 Choose
-  env=      any Gymnasium id, or MODULE:ID
+  env=      any Gymnasium or PettingZoo id, or MODULE:ID
 {groups}
 
 Add --cfg job to see every key with its value; docs/configuration.md explains them.

@@ -25,7 +25,7 @@ def evaluate_sweep(
     """Score every run that has an agent, print the summary, and return the exit status."""
     evaluation.check_overrides(overrides)
     found, entries, refusals = read_folders([path]), list[dict[str, Any]](), 0
-    for run in sorted(found.runs, key=_by_number):
+    for run in sorted(found.runs, key=by_number):
         run.evaluations, run.outdated = [], []  # the summary is of this command's scores alone
         entry = {"run": run.where, "status": run.outcome, "error": None}
         try:
@@ -71,7 +71,8 @@ def _report_words(sweep: Path) -> list[str]:
     return ["report", console.short(sweep), "--evaluations", "--output", "scores.csv"]
 
 
-def _by_number(run: LoggedRun) -> str:
+def by_number(run: LoggedRun) -> str:
+    """Return a key that sorts a sweep's runs by their numbers."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), run.where)
 
 

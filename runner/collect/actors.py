@@ -66,9 +66,19 @@ class FunctionActor(Actor):
 
 
 class PolicyActor(Actor):
-    """Runs a policy as one graph. Without `noise`, it does not explore."""
+    """Runs a policy as one graph. Without `noise`, it does not explore.
 
-    def __init__(self, policy: Policy, num_envs: int, engine: Engine, noise: Noise | None) -> None:
+    A policy that is no part of the run's own needs a `name` for its graph.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        num_envs: int,
+        engine: Engine,
+        noise: Noise | None,
+        name: str | None = None,
+    ) -> None:
         self._policy, self._noise = policy, noise
         space, device = policy.action_space, engine.device
         seen = policy.observation_space if noise else acting_space(policy)
@@ -88,7 +98,7 @@ class PolicyActor(Actor):
         self._stateful = size > 0
         self.fed_back = policy._recurrence.inputs if policy._recurrence else ()
         self._rewards = Mirror(np.zeros(num_envs, np.float32), device)
-        self._graph = engine.graph("acting", self._act)
+        self._graph = engine.graph(name or "acting", self._act, policy if name else None)
         self.saturation = Saturation.of(space, actions["env"]) if noise else None
 
     def _decide(self) -> Decision:

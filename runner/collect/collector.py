@@ -65,8 +65,7 @@ class Collector:
         self._dispatcher = None
         if isinstance(envs, StaggeredPool):
             self._dispatcher = Dispatcher(envs, self._unstarted, self._begin, self._choose)
-        else:
-            assert isinstance(envs, BlockingPool)
+        elif isinstance(envs, BlockingPool):  # a game's seats are neither: their Player steps them
             self._blocking = envs
 
     @property

@@ -13,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from runner.config import sources
 from runner.config.expansion import check_references
+from runner.config.games import without_unused
 from runner.config.late_family import with_family
 from runner.config.messages import plain_errors
 from runner.config.overrides import prepared
@@ -73,7 +74,7 @@ def job_of(config: DictConfig) -> Job:
     check_references(unresolved := OmegaConf.to_container(config))
     content = hide(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     choices, overrides = settings.runtime.choices, hide(list(settings.overrides.task))
-    content = with_family(content, choices)
+    content = without_unused(with_family(content, choices))
     asked = choices.get("preset")
     preset = asked and sources.preset_for(asked)
     # Hydra ignores an optional file that is missing, even one that was asked for by name.

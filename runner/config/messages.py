@@ -20,7 +20,10 @@ from runner.core.settings import defaults_of
 
 _LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm", "ray")
 # The sections to which users add their own keys.
-_OPEN = ("callbacks.", "columns.", "policy.encoder.", "test_env.", "env.curriculum.")
+_OPEN = (
+    *("callbacks.", "columns.", "policy.encoder.", "test_env.", "env.curriculum."),
+    *("agents.groups.", "opponent.", "test_opponent."),
+)
 _WRAPPER_FLAGS = ("train_only", "test_only")
 _BUFFER_KINDS = {"alpha": "prioritized", "beta": "prioritized"} | dict.fromkeys(
     ("goals", "strategy"), "hindsight"

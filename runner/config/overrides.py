@@ -12,6 +12,7 @@ from hydra.core.override_parser.types import Glob
 
 from runner.config import sources
 from runner.config.families import late_family
+from runner.config.games import OPPONENT_KEYS
 from runner.config.numbers import doubt_of_count
 from runner.config.yaml_files import MOST_LEVELS
 from runner.core.errors import UsageError
@@ -84,6 +85,8 @@ def quoted(word: str) -> str:
     """Return the override with the quotes that Hydra needs, or refuse a doubtful one."""
     key, _, value = word.partition("=")
     _check(key_of(word), value)
+    if key in OPPONENT_KEYS and not value.startswith(("'", '"', "[", "{")) and "(" not in value:
+        return f"{key}={_path(value, may_be_several=True)}"
     if key in _PATHS and not value.startswith(("'", '"')):
         return f"{key}={_path(value, may_be_several=not key.startswith('hydra.'))}"
     if key == "experiment" and value.isdecimal():  # Hydra takes no number for a file's name

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from runner.config import sources
+from runner.config.games import OPPONENT_KEYS, Opponents, agent_settings
 from runner.config.overrides import GROUPS
 from runner.core.errors import UsageError, suggest
 from runner.core.settings import Count, CountOrZero, Settings
@@ -32,6 +33,9 @@ class TopLevel(Settings):
     reward: dict[str, Section | None] | list[Section] | None = None
     callbacks: dict[str, Section | None] | list[Section] | None = None
     tracker: dict[str, Section] | None = None
+    opponent: Opponents | None = None
+    test_opponent: Opponents | None = None
+    agents: Section | None = None
 
 
 class EngineSettings(Settings):
@@ -63,7 +67,7 @@ class TestEnvSettings(Settings):
 
 
 SECTIONS: dict[str, type[Settings]] = {"": TopLevel, "engine": EngineSettings, "env": EnvSettings}
-_ONLY_IF_GIVEN = {*GROUPS, "test_env", "curriculum"}
+_ONLY_IF_GIVEN = {*GROUPS, "test_env", "curriculum", "agents", *OPPONENT_KEYS}
 
 
 def check_outline(config: Config) -> Config:
@@ -74,6 +78,8 @@ def check_outline(config: Config) -> Config:
         section |= {k: v for k, v in checked if k in section or k not in _ONLY_IF_GIVEN}
     if given := config.get("test_env"):
         given |= {k: v for k, v in TestEnvSettings.check(given, "test_env") if k in given}
+    if "agents" in config:
+        config["agents"] = dict(agent_settings(config))
     config["env"]["kwargs"] = config["env"]["kwargs"] or {}
     for group in ("wrapper", "reward", "callbacks", "tracker"):
         entries = config.get(group) or {}

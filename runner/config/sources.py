@@ -25,6 +25,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from runner.config.families import family_of, family_of_any, late_family
 from runner.config.yaml_files import SUFFIXES, read_text
+from runner.core.env_packages import game_package_of
 from runner.core.errors import UsageError
 
 HYDRA_VERSION = "1.3"
@@ -67,10 +68,11 @@ def options(group: str) -> list[str]:
 def preset_for(choice: str) -> str | None:
     """Return the preset that serves POLICY/ENV: its own, or else that of the env's family."""
     policy, _, env_id = choice.partition("/")
+    names = [choice, f"{policy}/{family_of_any(env_id)}"]
+    if game_package_of(env_id):  # PettingZoo takes both NAME-v3 and NAME_v3
+        names.insert(1, f"{policy}/{re.sub(r'_v(?=[0-9]+$)', '-v', env_id.rpartition(':')[2])}")
     known = options("preset")
-    return next(
-        (name for name in (choice, f"{policy}/{family_of_any(env_id)}") if name in known), None
-    )
+    return next((name for name in names if name in known), None)
 
 
 class FolderSource(ConfigSource):
@@ -85,7 +87,8 @@ class FolderSource(ConfigSource):
 
     def _file(self, config_path: str) -> Path:
         group, _, name = without_suffix(config_path).partition("/")
-        if group == "preset" and family_of_any(name.partition("/")[2]):
+        env_id = name.partition("/")[2]
+        if group == "preset" and (family_of_any(env_id) or game_package_of(env_id)):
             name = preset_for(name) or name
         files = [Path(self.path, f"{group}/{name}".rstrip("/") + suffix) for suffix in SUFFIXES]
         return next(filter(os.path.isfile, files), files[0])

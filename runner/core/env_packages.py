@@ -19,6 +19,10 @@ _ROBOTS = (
     r"AdroitHand|(Ant|Point)Maze_|Fetch(PickAndPlace|Push|Reach|Slide)|FrankaKitchen"
     r"|Hand(Manipulate|Reach)"
 )
+# By the namespace of their ids.
+_GAME_PACKAGES = dict.fromkeys(("atari", "butterfly", "classic", "sisl"), "pettingzoo") | {
+    "mpe": "mpe2"
+}
 
 
 class Package(NamedTuple):
@@ -49,6 +53,14 @@ PACKAGES = (
 def package_of(name: str) -> Package | None:
     """Return the package that has ids like this one, which is given without any `module:`."""
     return next((each for each in PACKAGES if re.match(each.ids, name)), None)
+
+
+def game_package_of(env_id: str) -> str | None:
+    """Return pettingzoo or mpe2, if an id, with or without `module:`, is like one of theirs."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        return module if module in _GAME_PACKAGES.values() else None
+    return _GAME_PACKAGES.get(name.rpartition("/")[0])
 
 
 def module_of(entry_point: object) -> str:

@@ -25,6 +25,8 @@ class Stream(IntEnum):
     COMMANDS = 10  # an env's own generator, until its first reset
     REWARD_WEIGHTS = 11
     REWARD_UPDATES = 12  # the root of a learned reward's own sampling and updates
+    GROUPS = 13  # the root of each further learner of a game
+    OPPONENTS = 14
 
 
 def spawn_seed(root: int, stream: Stream, index: int = 0) -> int:

@@ -9,8 +9,10 @@ from contextlib import closing
 from logging.handlers import BufferingHandler
 from typing import Any
 
+from runner.collect.games.pairings import OUTCOMES
 from runner.collect.steps import Summary
 from runner.config import changes
+from runner.config.games import OF_TEST_GAMES
 from runner.config.overrides import key_of
 from runner.config.schema import Config, check_outline
 from runner.config.tested_env import as_tested
@@ -19,11 +21,13 @@ from runner.core.passwords import redact
 from runner.core.settings import Count, check_value
 from runner.core.streams import Stream, spawn_seed
 from runner.core.trees import keys_of, with_values, without_keys
-from runner.deploy.opening import open_run
+from runner.deploy.opening import open_run, tester_for
+from runner.launch.game_tests import with_test_opponent
+from runner.launch.groups import is_of_game
 from runner.launch.saved import SavedRun
 from runner.runs.archive import load_tree
 from runner.runs.evaluations import Evaluation, sha256_of
-from runner.training.tester import Tester, metrics_of
+from runner.training.tester import metrics_of
 
 _CUT = "trainer.test_max_steps"
 
@@ -33,12 +37,14 @@ def check_overrides(overrides: Sequence[str]) -> list[str]:
     words: dict[str, str] = {}
     for typed in overrides:
         word = f"env.id={typed[4:]}" if typed.startswith("env=") else typed
+        word = f"test_{word}" if word.startswith("opponent=") else word
         key = key_of(word)
         of_env = key.startswith(("env.", "test_env.", "wrapper."))
-        if not of_env and key not in ("collector.num_envs", _CUT):
+        if not of_env and key not in ("collector.num_envs", _CUT, *OF_TEST_GAMES):
             raise UsageError(
                 f"{word}: an evaluation takes only env=ID, env.KEY, test_env.KEY, "
-                f"wrapper.NAME.KEY, collector.num_envs and {_CUT}."
+                f"wrapper.NAME.KEY, collector.num_envs and {_CUT}; and in a game, opponent, "
+                "agents.sides and agents.test_opening."
             )
         key = key.removeprefix("test_")
         if key.split(".")[:2] == ["env", "curriculum"]:
@@ -54,6 +60,10 @@ def with_env_settings(run: SavedRun, overrides: Sequence[str]) -> dict[str, Any]
     # To delete an argument is not to pass None. Without its test_env key, that of env holds.
     deleted = [word[1:] for word in words if re.fullmatch(r"~(test_env|env\.kwargs)\.[^=]+", word)]
     config = run.config()
+    for word in (
+        word for word in words if key_of(word) in OF_TEST_GAMES and not is_of_game(config)
+    ):
+        raise UsageError(f"{word.removeprefix('test_')} is for games, and this run has one agent.")
     if unknown := set(deleted) - keys_of(config) - keys_of(as_tested(config)):
         raise UsageError(f"~{min(unknown)}: the run has no such setting.")
     for word in (word for word in words if word[1:] not in deleted):
@@ -68,7 +78,8 @@ def with_env_settings(run: SavedRun, overrides: Sequence[str]) -> dict[str, Any]
     if not config["env"]["id"]:
         raise UsageError("This run was trained without an env. To evaluate it in one, add env=ID.")
     limit = check_value(Count | None, config["trainer"]["test_max_steps"], _CUT)
-    return with_values(config, {_CUT: limit})
+    config = with_values(config, {_CUT: limit})
+    return with_test_opponent(config) if is_of_game(config) else config
 
 
 def evaluate(run: SavedRun, config: dict[str, Any], episodes: int, seed: int) -> Summary:
@@ -97,7 +108,7 @@ def score(run: SavedRun, config: Config, episodes: int, seed: int) -> Evaluation
     caveats += [
         f"The mean of info/{key} is over the episodes that ended with a finite value of it."
         for key, values in info.items()
-        if len(values) < len(summary.episodes)
+        if len(values) < len(summary.episodes) and not (is_of_game(config) and _is_of_pairing(key))
     ]
     return Evaluation(
         checkpoint=file.name,
@@ -112,6 +123,11 @@ def score(run: SavedRun, config: Config, episodes: int, seed: int) -> Evaluation
         info=dict(info),
         caveats=caveats,
     )
+
+
+def _is_of_pairing(key: str) -> bool:
+    """Return whether an info's key is one that only the games of some sides or opponents have."""
+    return key in OUTCOMES or key.startswith(("as_", "against_"))
 
 
 def evaluation_seed(seed: int) -> int:
@@ -132,13 +148,17 @@ def _play(run: SavedRun, config: Config, episodes: int, seed: int) -> tuple[Summ
         logger.removeHandler(heard)
     caveats = [redact(record.getMessage()) for record in heard.buffer]
     with closing(envs):
-        limit = config["trainer"]["test_max_steps"]
-        return Tester(policy, envs, engine, limit).test(episodes, seed), caveats
+        tester = tester_for(config, policy, envs, engine)
+        return tester.test(episodes, seed), [*caveats, *tester.doubts]
 
 
 def _of_episodes(config: Config) -> Config:
     """Return the parts of the config that decide what an episode is."""
-    return {
+    of_game = {}
+    if is_of_game(config):
+        agents = {key: config["agents"][key] for key in ("sides", "test_opening")}
+        of_game = {"test_opponent": config["test_opponent"], "agents": agents}
+    return of_game | {
         "env": {key: value for key, value in config["env"].items() if key != "curriculum"},
         "wrapper": config["wrapper"],
         "collector": {"num_envs": config["collector"].get("num_envs")},

@@ -33,7 +33,7 @@ from runner.deploy.export_check import (
     largest_difference,
 )
 from runner.launch import wrapper_state
-from runner.launch.policies import load_policy
+from runner.launch.policies import load_for_agent
 from runner.launch.saved import SavedRun
 from runner.policies.acting import acting_space, carried_size, decide, takes_reward
 from runner.policies.base import Policy
@@ -83,8 +83,8 @@ class _Acting(nn.Module):
         return action if state is None else (action, decision.state)
 
 
-def export(run: SavedRun, path: Path) -> Exported:
-    """Write the run's best agent as an .onnx or a .pt2 file.
+def export(run: SavedRun, path: Path, agent: str | None = None) -> Exported:
+    """Write the run's best agent, or in a game the one that `agent` names, as an .onnx or a .pt2.
 
     The extension picks the format. No file is left unless it answers as the agent does.
     """
@@ -93,7 +93,7 @@ def export(run: SavedRun, path: Path) -> Exported:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         for module in ("onnxscript", "onnxruntime"):
             import_extra(module, "onnx", "Exporting ONNX")
-    policy = load_policy(run)
+    policy = load_for_agent(run, "best", agent, "--agent NAME")
     records = export_check.observations_for(policy, run.file())
     expected = export_check.answers_of(policy, records)
     further: Arrays = {}

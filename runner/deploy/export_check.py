@@ -15,6 +15,7 @@ from runner.core.spaces.records import as_value, entry_at, pack
 from runner.policies.acting import acting_space
 from runner.policies.agent import Agent
 from runner.policies.base import Policy
+from runner.policies.seated import Seated
 from runner.runs.archive import load_tree
 
 TOLERANCE = 1e-4
@@ -34,7 +35,12 @@ def observations_for(policy: Policy, file: Path) -> Array:
     drawn = [pack(space, _sample(space, rng)) for _ in range(_CHECKED)]
     # The space allows much that the env never gives, and that a network need not cope with.
     usable = [record for record in drawn if _copes_with(policy, record)]
-    seen = load_tree(file, only=("agent",))["agent"].get("observations", drawn[0][:0])
+    saved = load_tree(file, only=("agent",))["agent"]
+    seen = saved.get("observations", drawn[0][:0])
+    if isinstance(policy, Seated):
+        seen = next(
+            kind["observations"] for kind in saved["kinds"] if policy.name in kind["agents"]
+        )
     records = np.concatenate([seen.astype(drawn[0].dtype), *usable], dtype=drawn[0].dtype)
     if not len(records):
         raise UsageError(f"{type(policy).__name__} gives no finite action for any observation.")

@@ -13,15 +13,27 @@ from runner.engine.graphs import Engine
 from runner.envs.pools.base import Pool
 from runner.launch import wrapper_state
 from runner.launch.environments import envs_for_tests
+from runner.launch.game_tests import game_tester
+from runner.launch.groups import is_of_game
 from runner.launch.policies import load_policy
 from runner.launch.saved import SavedRun
 from runner.policies.acting import acting_space, takes_reward
 from runner.policies.base import Policy
+from runner.training.tester import BaseTester, Tester
 
 log = logging.getLogger(__name__)
 
 
-def check_spaces(policy: Policy, envs: Pool) -> None:
+def tester_for(config: dict[str, Any], policy: Policy, envs: Pool, engine: Engine) -> BaseTester:
+    """Return the tester of a saved policy, and refuse envs that it does not fit."""
+    limit = config["trainer"]["test_max_steps"]
+    if is_of_game(config):
+        return game_tester(config, policy, envs, engine, limit)
+    _check_spaces(policy, envs)
+    return Tester(policy, envs, engine, limit)
+
+
+def _check_spaces(policy: Policy, envs: Pool) -> None:
     """Refuse envs with other spaces than the agent's.
 
     Only an observation's bounds may differ, and the entries that are for the critics only.
@@ -46,7 +58,8 @@ def open_run(
     saved = wrapper_state.load(run)
     envs, _ = envs_for_tests(config, most_envs, seed, statistics=saved.statistics)
     torch.set_default_dtype(torch.float32)  # which the env may have changed
-    check_spaces(policy, envs)
+    if not is_of_game(config):  # there, the tester checks each group's
+        _check_spaces(policy, envs)
     wrapper_state.warn_of_what_starts_afresh(saved, envs)
     if takes_reward(policy) and _for_all(config) != _for_all(
         run.with_passwords(run.config(), "wrapper")

@@ -22,6 +22,7 @@ from runner.datasets.dataset import Dataset
 from runner.deploy.opening import open_run
 from runner.engine.graphs import Engine
 from runner.envs.tensor.entry_points import makeable
+from runner.launch.groups import is_of_game
 from runner.launch.saved import SavedRun
 from runner.policies.base import Policy
 from runner.policies.random import Random
@@ -74,6 +75,8 @@ def record(run: SavedRun, steps: int, seed: int, noise: float = 0) -> tuple[Data
     config = without_test_settings(run.config())  # data to train on must not come from tests
     if not config["env"]["id"]:
         raise UsageError(f"{run.folder.path} trained without an env, so it has none to record in.")
+    if is_of_game(config):
+        raise UsageError(f"A dataset holds one agent's steps, and {config['env']['id']} is a game.")
     config = run.with_passwords(config, "env", "wrapper", "trainer")
     policy, envs, engine = open_run(run, config, 1, spawn_seed(seed, Stream.RECORDING))
     with closing(envs):

@@ -15,7 +15,7 @@ from runner.core.files import replacing
 from runner.core.noise import GlobalStreams
 from runner.core.spaces import Array
 from runner.deploy.evaluation import evaluation_seed
-from runner.deploy.opening import check_spaces
+from runner.deploy.opening import tester_for
 from runner.engine.graphs import Engine
 from runner.envs import SyncPool
 from runner.envs.statistics import Statistics
@@ -24,7 +24,6 @@ from runner.launch import wrapper_state
 from runner.launch.environments import env_factory
 from runner.launch.policies import load_policy
 from runner.launch.saved import SavedRun
-from runner.training.tester import Tester
 
 MOST_FRAMES = 10_000
 _USUAL_FPS, _GIF_FPS = 30, 50  # viewers slow down a GIF that is any faster
@@ -123,10 +122,9 @@ def film(run: SavedRun, config: dict[str, Any], seed: int, path: Path) -> float 
         env = _drawing_env(config, wrapper_state.load(run).statistics)
         camera = _Camera(env, partial, path.suffix.lower().removeprefix("."))
         with closing(SyncPool(lambda: camera, seed, False, num_envs=1)) as envs:
-            check_spaces(policy, envs)
-            limit, engine = config["trainer"]["test_max_steps"], Engine(torch.device("cpu"))
+            tester = tester_for(config, policy, envs, Engine(torch.device("cpu")))
             try:
-                score = Tester(policy, envs, engine, limit).test(1, seed).return_mean
+                score = tester.test(1, seed).return_mean
             except _FilmIsFull:
                 score = None
         if not partial.exists() or not partial.stat().st_size:

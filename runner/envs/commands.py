@@ -12,7 +12,7 @@ from runner.core import generators
 from runner.core.errors import UsageError, suggest
 from runner.envs.own.stored import StoredEnv
 from runner.envs.wrappers.contract import name_of
-from runner.envs.wrappers.layers import Env, layers
+from runner.envs.wrappers.layers import Env, game_layers, layers
 
 MOST_CALLS = 256  # of one method, from before the open episode
 
@@ -31,10 +31,14 @@ class Command(NamedTuple):
 
     def holder(self, env: Env) -> Env:
         """Return the outermost layer that has the name."""
-        for layer in layers(env):
+        inner = game_layers(env)
+        for layer in inner:  # PettingZoo's wrappers answer for the attributes beneath them
+            if self.name in vars(layer) or hasattr(type(layer), self.name):
+                return layer  # type: ignore[no-any-return]
+        for layer in () if inner else layers(env):
             if hasattr(layer, self.name):
                 return layer
-        base = env.unwrapped
+        base = inner[-1] if inner else env.unwrapped
         own = [name for name in {*vars(base), *vars(type(base))} if not name.startswith("_")]
         raise UsageError(f"{name_of(env)} has no attribute {self.name}. {suggest(self.name, own)}")
 

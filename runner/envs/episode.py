@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_SUCCESS = "is_success"
+SUCCESS = "is_success"
 
 
 class Episode(NamedTuple):
@@ -22,7 +22,7 @@ class Episode(NamedTuple):
 def episode_of(total: float, length: int, info: Mapping[str, Any], *, cut: bool = False) -> Episode:
     """Return the Episode of a return, a length and the last step's info."""
     numbers = dict(_numbers(info, "")) if info else {}
-    success = numbers.pop(_SUCCESS, None)
+    success = numbers.pop(SUCCESS, None)
     return Episode(total, length, cut, None if success is None else success > 0, numbers or None)
 
 

@@ -19,6 +19,7 @@ from runner.core.ownership import is_users
 from runner.core.spaces.masks import MASK, choice_count, has_mask
 from runner.core.spaces.sizes import check_count, check_size
 from runner.envs import limits
+from runner.envs.games import making as games
 from runner.envs.mujoco_warnings import model_warnings_once
 from runner.envs.registration import register
 from runner.envs.statistics import Statistics, freeze
@@ -58,6 +59,8 @@ class EnvFactory:
     # A worker process has not run the script that registered the id.
     spec: gym.envs.registration.EnvSpec | None = None
     statistics: Statistics = field(default_factory=dict)  # of a saved agent's wrappers
+    game_spec: Any = None  # as `spec`, for an id of PettingZoo's registries
+    with_state: bool = False  # whether a game's turns in training carry its `state()`
 
     def for_tests(self) -> Env:
         """Make an env without the train_only wrappers."""
@@ -65,16 +68,20 @@ class EnvFactory:
 
     def for_training(self) -> Env:
         """Make an env without the test_only wrappers."""
-        return self._build([w for w in self.wrappers if not w.test_only])
+        return self._build([w for w in self.wrappers if not w.test_only], self.with_state)
 
-    def _build(self, wrappers: list[Wrapping]) -> Env:
+    def is_game(self) -> bool:
+        """Return whether the id is one of PettingZoo's registries."""
+        with self.explained() as name:
+            return bool(self.game_spec or games.registered_game(name))
+
+    def _build(self, wrappers: list[Wrapping], with_state: bool = False) -> Env:
         if self.id.startswith(ENVPOOL):
             raise UsageError(f"env={self.id} only comes in batches. Add collector=native.")
         check_count("env.max_sequence_length", self.max_sequence_length, limits.MOST_ITEMS)
-        with self.explained() as name:
-            spec = makeable(name)
-            # The checker costs time on every step, and the pool checks what training relies on.
-            env = gym.make(spec, self.max_episode_steps, disable_env_checker=True, **self.kwargs)
+        if games.is_pettingzoo_env(env := self._make()):
+            options = {"mask_in_info": self.mask_in_info, "with_state": with_state}
+            return games.as_game(env, self.id, wrappers, self.max_episode_steps, **options)
         # A wrapper of the user's may adapt an old env, unless a time limit comes first.
         if time_limits(env) or not (wrappers and _is_by_user(wrappers[0])):
             env = hold_to_contract(env)
@@ -94,9 +101,21 @@ class EnvFactory:
             env = masks.MaskFromMethod(env)
         if (carried or self.mask_in_info) and not intact:
             env = masks.MaskFromInfo(env)
-        masks.check_mask(env)
+        masks.check_mask_space(env.observation_space, env.action_space)
         freeze(env, self.statistics)
         return with_own_float_type(env)
+
+    def _make(self) -> Any:
+        """Return the id's env, of Gymnasium or of PettingZoo."""
+        with self.explained() as name:
+            if spec := self.game_spec or games.registered_game(name):
+                return games.make_registered(spec, self.id, self.kwargs)
+            try:
+                # The checker costs time on every step, and the pool checks what training needs.
+                limit = self.max_episode_steps
+                return gym.make(makeable(name), limit, disable_env_checker=True, **self.kwargs)
+            except games.FoundGameError as found:
+                return found.env
 
     @contextmanager
     def explained(self) -> Iterator[str]:
@@ -112,6 +131,8 @@ class EnvFactory:
         except gym.error.DependencyNotInstalled as error:
             raise UsageError(f"env={self.id} needs a missing package. {_cure(error)}") from error
         except (gym.error.Error, ImportError) as error:
+            if isinstance(error, gym.error.UnregisteredEnv):
+                games.refuse_unknown_game(self.id)
             raise UsageError(
                 f"env={self.id}: {error} Give a Gymnasium id, or MODULE:ID for an env of your own."
             ) from error

@@ -10,8 +10,9 @@ import gymnasium as gym
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
-from runner.core.env_packages import Package, module_of, package_of
+from runner.core.env_packages import Package, game_package_of, module_of, package_of
 from runner.core.errors import UsageError, describe_error, import_extra
+from runner.envs.games.making import registered_game
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,8 @@ def register(env_id: str, known: EnvSpec | None = None) -> str:
     package = package_of(name)
     if package and package.holds(module):
         _import_package(package, env_id)
+    if (games := game_package_of(env_id)) and not (known or _is_registered(name)):
+        import_extra(games, "pettingzoo", f"env={env_id}")
     if module:
         try:
             importlib.import_module(module)
@@ -42,7 +45,7 @@ def register(env_id: str, known: EnvSpec | None = None) -> str:
         _import_package(package, env_id)
     if known is not None:
         gym.registry.setdefault(name, known)
-    if not _is_registered(name):
+    if not (_is_registered(name) or registered_game(name)):
         _load_entry_points(name)
     return name
 

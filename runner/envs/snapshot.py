@@ -9,11 +9,12 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from runner.attributes import Attributes, has_own_state, is_large
 from runner.core import generators
-from runner.envs.wrappers.layers import Env, Passive, layers
+from runner.envs.wrappers.layers import Env, Passive, game_layers, layers
 
 # A reset clears all that these hold, so the snapshot before each reset can skip them.
 _FORGETFUL = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing)
-_SETTINGS = {"_saved_kwargs", "_metadata", "_cached_spec", "spec", "env"}
+# The last is a game's, and is filled by a replay or from the game's own state.
+_SETTINGS = {"_saved_kwargs", "_metadata", "_cached_spec", "spec", "env", "_turn_writer"}
 # These keep one Box2D world for good, so a used env differs from a new one even after a reset.
 _REMEMBERING = ("BipedalWalker", "CarRacing")
 
@@ -27,10 +28,11 @@ class Snapshots:
     def __init__(self, env: Env, *, whole: bool, often: bool) -> None:
         self._often = often
         self._base = base = env.unwrapped
-        self.layers = _named([layer for layer in layers(env) if not isinstance(layer, Passive)])
+        outer = _named([layer for layer in layers(env) if not isinstance(layer, Passive)])
+        self.layers = outer | _named(game_layers(env))
         wrappers = {
             name: layer
-            for name, layer in self.layers.items()
+            for name, layer in outer.items()
             if layer is not base and (whole or type(layer) not in _FORGETFUL)
         }
         self._kept = [*wrappers.values(), base] if whole else list(wrappers.values())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from runner.config.games import OPPONENT_KEYS, listed
 from runner.config.schema import Config
 from runner.config.targets import construct, locate, prepare, targets_in, with_typed_numbers
 from runner.config.tested_env import as_tested
@@ -14,11 +15,13 @@ from runner.core.cores import within_thread_limit
 from runner.core.errors import UsageError
 from runner.core.goal import HIGHER_IS_BETTER, Goal
 from runner.core.noise import GlobalStreams
+from runner.core.spaces.roster import roster_of
 from runner.core.streams import Stream, spawn_seed
 from runner.core.trees import with_values
 from runner.engine.graphs import Engine
 from runner.envs.factory import defining_module
-from runner.launch import parallel
+from runner.envs.pools.base import Pool
+from runner.launch import games, parallel
 from runner.launch.datasets import open_beside_envs, open_dataset
 from runner.launch.environments import (
     check_test_spaces,
@@ -26,7 +29,9 @@ from runner.launch.environments import (
     envs_for_tests,
     envs_for_training,
 )
+from runner.launch.game_tests import game_tester
 from runner.launch.hindsight import connect_goals
+from runner.launch.opponents import modules_of
 from runner.launch.policies import build_policy, prepare_policy
 from runner.launch.rewards import build_rewards, check_rewards, needing_dataset
 from runner.policies.base import Policy
@@ -34,7 +39,7 @@ from runner.replay.buffer import Buffer
 from runner.training import gpu
 from runner.training.callbacks import Callbacks
 from runner.training.speed import choose_threads
-from runner.training.tester import Tester
+from runner.training.tester import BaseTester, Tester
 from runner.training.trainer import Parts, Trainer
 
 log = logging.getLogger(__name__)
@@ -44,7 +49,7 @@ class Built(NamedTuple):
     """A run's parts, and its config with what each `auto` and `null` came to."""
 
     trainer: Trainer
-    tester: Tester | None
+    tester: BaseTester | None
     config: Config
 
 
@@ -70,12 +75,16 @@ def build(config: Config, cleanup: ExitStack) -> Built:
         envs, config = envs_for_training(config, seed)
         cleanup.callback(envs.close)
         parallel.check_keeps_step(envs)
+    if roster := envs and roster_of(envs.observation_space):
+        config = games.settle(config, roster, settings)
+    else:
+        games.refuse_game_settings(config)
     if (episodes := settings["episode_per_test"]) and ranks.rank() == 0:
         # Making an env may draw from the global generators, and tests must leave no trace.
         with GlobalStreams.forked(spawn_seed(config["seed"], Stream.TEST_GLOBAL)):
             test_envs, config = envs_for_tests(config, episodes, beside_others=envs is not None)
             cleanup.callback(test_envs.close)
-            if envs:
+            if envs and not roster:  # a game's tester checks each group's
                 check_test_spaces(config, envs, test_envs)
     if (goal := Goal.of(settings)).mode == "min" and goal.metric in HIGHER_IS_BETTER:
         log.warning(
@@ -85,6 +94,7 @@ def build(config: Config, cleanup: ExitStack) -> Built:
         _refuse_what_needs_tests(settings, has_test_env)
     source, config = (envs, config) if envs else open_dataset(config, test_envs)
     spaces = source.observation_space, source.action_space
+    spaces = games.policy_spaces(config, roster) if roster else spaces
     dataset, config = open_beside_envs(config, envs) if envs else (None, config)
 
     # An env may have changed torch's default type. It gets that back whenever it is called.
@@ -107,13 +117,10 @@ def build(config: Config, cleanup: ExitStack) -> Built:
     if ranks.rank():
         GlobalStreams.seed(spawn_seed(seed, Stream.GLOBAL))  # once the weights are the same
 
-    buffer = source if isinstance(source, Buffer) else None
-    if kind == "offpolicy":
-        if not config.get("buffer"):
-            raise UsageError("The off-policy trainer needs a buffer. Add buffer=uniform.")
-        make = prepare(config["buffer"], "buffer", supplied=3, skip=("load",))
-        buffer = make(*spaces, source.num_envs, size=-(-make.keywords["size"] // ranks.size()))
-        connect_goals(buffer, config, cleanup)
+    def make_buffer(rows_of: Pool) -> Buffer | None:
+        return _buffer_for(rows_of, config, cleanup) if kind == "offpolicy" else None
+
+    buffer = source if isinstance(source, Buffer) else None if roster else make_buffer(source)
     callbacks = {
         name: construct(prepare(section, f"callbacks.{name}"), f"callbacks.{name}")
         for name, section in config["callbacks"].items()
@@ -121,23 +128,39 @@ def build(config: Config, cleanup: ExitStack) -> Built:
     engine = Engine(device)
     parts = Parts(seed, policy, engine, Callbacks(callbacks), envs, buffer, nondeterministic)
     parts.curriculum, parts.dataset = curriculum_of(config), dataset
-    parts.rewards = build_rewards(config, policy, device)
-    trainer: Trainer = make_trainer(parts)
+    if roster:
+        trainer: Trainer = games.game_trainer(config, parts, make_trainer, make_buffer)
+    else:
+        parts.rewards = build_rewards(config, policy, device)
+        trainer = make_trainer(parts)
     threads, mode = config["engine"]["threads"], config["engine"]["mode"]
     threads = threads or within_thread_limit(choose_threads(trainer, mode))
     torch.set_num_threads(threads)
-    # Training warns of a float beyond its bounds, where it has envs.
-    limit, offline = trainer.test_max_steps, envs is None
-    tester = Tester(policy, test_envs, engine, limit, watches_bounds=offline) if test_envs else None
+    tester: BaseTester | None = None
+    if test_envs and roster:
+        tester = game_tester(config, policy, test_envs, engine, trainer.test_max_steps)
+    elif test_envs:  # training warns of a float beyond its bounds, where it has envs
+        tester = Tester(policy, test_envs, engine, trainer.test_max_steps, watches_bounds=not envs)
     # Without its index, a GPU is chosen anew at a resume.
     is_assigned = ranks.size() > 1 or (gpus.are_shared() and ":" not in config["device"])
     chosen = {"device": device.type if is_assigned else str(device), "engine.threads": threads}
     return Built(trainer, tester, with_typed_numbers(with_values(config, chosen)))
 
 
+def _buffer_for(envs: Pool, config: Config, cleanup: ExitStack) -> Buffer:
+    if not config.get("buffer"):
+        raise UsageError("The off-policy trainer needs a buffer. Add buffer=uniform.")
+    make = prepare(config["buffer"], "buffer", supplied=3, skip=("load",))
+    size = -(-make.keywords["size"] // ranks.size())
+    buffer: Buffer = make(envs.observation_space, envs.action_space, envs.num_envs, size=size)
+    connect_goals(buffer, config, cleanup)
+    return buffer
+
+
 def modules_named(config: Config) -> set[str]:
-    """Return the modules that hold the config's envs and its targets."""
+    """Return the modules that hold the config's envs, its opponents and its targets."""
     makers = [name for each in (config, as_tested(config)) for name in _modules_of(each["env"])]
+    makers += (name for key in OPPONENT_KEYS for name in modules_of(listed(config.get(key))))
     for target in targets_in(config):
         with suppress(UsageError):  # of a section that this run does not use
             makers.append(getattr(locate({"_target_": target}, target), "__module__", ""))

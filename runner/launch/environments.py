@@ -16,10 +16,12 @@ from runner.core.schedules import Schedule
 from runner.core.settings import AnySchedule, check_value
 from runner.core.spaces import layout
 from runner.core.spaces.masks import MASK, choice_count, has_mask
+from runner.core.spaces.roster import roster_of
 from runner.core.spaces.sizes import check_size
 from runner.core.trees import with_values
 from runner.envs.commands import Command
 from runner.envs.factory import EnvFactory
+from runner.envs.games.making import registered_game
 from runner.envs.pools.base import Pool, SyncPool
 from runner.envs.pools.native import NativePool
 from runner.envs.pools.processes import SubprocessPool
@@ -29,6 +31,7 @@ from runner.envs.statistics import Statistics
 from runner.envs.wrappers.layers import Wrapping
 from runner.envs.wrappers.rewards import RewardMetric
 from runner.launch import wrapper_state
+from runner.launch.groups import wants_state
 from runner.launch.masks import mask_setting
 from runner.launch.own_envs import check_is_at_hand
 
@@ -54,6 +57,8 @@ def env_factory(config: Config, statistics: Statistics | None = None) -> EnvFact
         reward_metric=_reward_metric(config["trainer"].get("reward_metric")),
         spec=gym.registry.get(env["id"]),
         statistics=statistics or {},
+        game_spec=registered_game(env["id"]),
+        with_state=wants_state(config),
     )
 
 
@@ -87,6 +92,8 @@ def _pool(
     factory = env_factory(config if training else as_tested(config), statistics)
     make_env: Any = factory.for_training if training else factory.for_tests
     kind = make_pool.func if isinstance(make_pool.func, type) else Pool
+    if issubclass(kind, NativePool | TensorPool) and factory.is_game():
+        raise UsageError(f"{factory.id} is a game. Use collector=sync, subprocess or async.")
     if issubclass(kind, NativePool):
         make_env = functools.partial(make_vector, factory, training=training)
     curriculum = curriculum_of(config)
@@ -106,8 +113,7 @@ def _pool(
             _start_curriculum(pool, curriculum)
         if config["env"]["action_mask"] != "auto":
             return pool, config
-        unmasked = choice_count(pool.action_space) and not has_mask(pool.observation_space)
-        info = pool.first_info() if unmasked else {}
+        info = pool.first_info() if _may_lack_masks(pool) else {}
         config = with_values(config, {"env.action_mask": mask_setting(config, info)})
     except BaseException:
         pool.close()
@@ -116,6 +122,14 @@ def _pool(
         return pool, config
     pool.close()
     return _pool(config, seed, most, statistics)
+
+
+def _may_lack_masks(pool: Pool) -> bool:
+    """Return whether some agent chooses among options, and has no mask in its observation."""
+    pairs = [(pool.observation_space, pool.action_space)]
+    if roster := roster_of(pool.observation_space):
+        pairs = list(zip(roster.observation_spaces, roster.action_spaces, strict=True))
+    return any(choice_count(actions) and not has_mask(seen) for seen, actions in pairs)
 
 
 def _check_one_hot_size(config: Config, pool: Pool) -> None:

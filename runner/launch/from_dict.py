@@ -6,15 +6,20 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from runner.config.games import OPPONENT_KEYS
 from runner.config.overrides import GROUPS, key_of
 from runner.config.values import is_key, plain, written
 from runner.core import trees
 from runner.core.errors import UsageError
+from runner.runs.result import Result
 
 log = logging.getLogger(__name__)
 
 # Their keys are the user's own, and the schema or the constructor that gets them checks them.
-_OPEN = ("env.kwargs.", "env.curriculum.", "test_env.", "callbacks.", "hydra.sweeper.params.")
+_OPEN = (
+    *("env.kwargs.", "env.curriculum.", "test_env.", "callbacks.", "agents.groups."),
+    "hydra.sweeper.params.",
+)
 _FLAGS = (".train_only", ".test_only", "._partial_")  # a wrapper's file may leave them out
 _KWARGS = ("env.kwargs", "test_env.kwargs")
 _ENVS = ("env", "env.id", "test_env.id")
@@ -72,6 +77,13 @@ def _flatten(section: Mapping[Any, Any], prefix: str, sweeps: bool) -> Iterator[
             yield key, value
 
 
+def _named(opponent: Any) -> Any:
+    """Return an opponent that is a function, or a run's result, as a config holds it."""
+    if isinstance(opponent, Result):
+        return opponent.path
+    return {"_target_": opponent} if callable(opponent) else opponent
+
+
 class _Writer:
     def __init__(self, keys: list[str], envs: contextlib.ExitStack) -> None:
         built = [key.removesuffix("_target_") for key in keys if key.endswith("._target_")]
@@ -121,6 +133,10 @@ class _Writer:
         key = key.lstrip("+")
         if key in _ENVS and not isinstance(value, str | None):
             value = self._id_of(value, key)
+        if key in OPPONENT_KEYS:
+            value = (
+                _named(value) if not isinstance(value, list | tuple) else list(map(_named, value))
+            )
         if ".kwargs." in key and trees.find(tuple, value):
             log.warning(f"{key} has a tuple, which the env gets as a list.")
         return written(plain(value, key))

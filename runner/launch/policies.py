@@ -10,13 +10,16 @@ from runner.config.catalogue import check_spaces
 from runner.config.later_keys import left_to_python
 from runner.config.schema import Config
 from runner.config.targets import construct, locate, prepare
-from runner.core.errors import UsageError
+from runner.core.errors import UsageError, suggest
 from runner.core.noise import GlobalStreams
-from runner.core.spaces import Space
+from runner.core.spaces import Space, children
 from runner.core.spaces.description import rebuild
+from runner.launch.groups import inputs_of, is_of_game
 from runner.launch.saved import SavedRun
 from runner.nets.encoders import Unmasked
 from runner.policies.base import Policy
+from runner.policies.seated import Seated
+from runner.policies.team import Team, members_of
 from runner.runs.archive import DamagedError, load_tree
 from runner.training.policy_state import PolicyState
 
@@ -33,7 +36,20 @@ def prepare_policy(config: Config) -> "functools.partial[Any]":
 def build_policy(
     config: Config, observation_space: Space, action_space: Space, device: torch.device
 ) -> Policy:
-    """Return a new policy in eval mode. Its weights are drawn from torch's global generator."""
+    """Return a new policy in eval mode. Its weights are drawn from torch's global generator.
+
+    For a game with several groups it is a Team, and the spaces are Dicts of the groups'.
+    """
+    if not is_of_game(config) or len(groups := config["agents"]["groups"]) == 1:
+        return _build_one(config, observation_space, action_space, device)
+    seen, actions = children(observation_space) or {}, children(action_space) or {}
+    team = Team({name: _build_one(config, seen[name], actions[name], device) for name in groups})
+    return team.eval()
+
+
+def _build_one(
+    config: Config, observation_space: Space, action_space: Space, device: torch.device
+) -> Policy:
     make = prepare_policy(config)
     kind: Any = make.func
     check_spaces(kind, observation_space, action_space)
@@ -72,3 +88,27 @@ def load_policy(run: SavedRun, which: str = "best") -> Policy:
         for reason in PolicyState(policy).load_state_dict(agent["state"], ()):
             log.warning(f"This agent may not act as it did in training: {reason}.")
     return policy
+
+
+def load_for_agent(run: SavedRun, which: str, agent: object, cure: str) -> Policy:
+    """Return a run's policy, which in a game takes the own observations of `agent`.
+
+    `cure` is how the user names one. None will do where every agent acts alike.
+    """
+    policy, config = load_policy(run, which), run.config()
+    if not is_of_game(config):
+        if agent is not None:
+            raise UsageError(f"This run's env has one agent, so leave {cure} out.")
+        return policy
+    groups, members = list(config["agents"]["groups"].values()), members_of(policy).values()
+    names = [name for group in groups for name in group]
+    if agent is None and (len(groups) > 1 or (config["agents"]["identity"] and len(names) > 1)):
+        raise UsageError(
+            f"This run's agents act differently. Choose one with {cure}. {suggest('', names)}"
+        )
+    if (name := names[0] if agent is None else str(agent)) not in names:
+        raise UsageError(f"This run has no policy for {name}. {suggest(name, names)}")
+    group, member = next(pair for pair in zip(groups, members, strict=True) if name in pair[0])
+    kinds = load_tree(run.file(which), only=("agent",))["agent"]["kinds"]
+    own = next(rebuild(kind["observation_space"]) for kind in kinds if name in kind["agents"])
+    return Seated(member, inputs_of(config, own, len(group)), name, group)

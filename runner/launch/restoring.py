@@ -16,6 +16,7 @@ from runner.launch.policy_checks import check_new_policy
 from runner.launch.saved import SavedRun
 from runner.launch.warm_start import init_from
 from runner.policies import Policy
+from runner.policies.team import members_of
 from runner.training.loop import Loop
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,8 @@ log = logging.getLogger(__name__)
 def prime(loop: Loop, config: Config) -> Config:
     """Give a run at step 0 its first weights and data, and return the config with their paths."""
     policy = loop.trainer.policy
-    check_new_policy(policy, config)
+    for member in members_of(policy).values():
+        check_new_policy(member, config)
     if config["init_from"]:
         config = config | {"init_from": init_from(policy, config["init_from"])}
     return preload(config, loop.trainer.parts.buffer, policy)

@@ -213,10 +213,14 @@ def _make_loop(
     config: Config, folder: RunFolder, cleanup: ExitStack, title: str
 ) -> "tuple[Loop, Config]":
     from runner.launch.build import build, modules_named
+    from runner.launch.games import tell_of_game
+    from runner.launch.groups import is_of_game
     from runner.training.loop import Loop
 
     trainer, tester, config = build(config, cleanup)
     log.info(title)
+    if is_of_game(config):
+        tell_of_game(config)
     settings = {name: config[name] for name in ("policy", "callbacks")}
     in_main = {name for name in targets_in(config) if name.startswith("__main__.")}
     return Loop(trainer, tester, folder, settings, modules_named(config) | in_main), config

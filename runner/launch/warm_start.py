@@ -11,6 +11,7 @@ from runner.launch.saved import SavedRun
 from runner.nets.optimizers import Optimizer
 from runner.nets.target import Target
 from runner.policies import Policy
+from runner.policies.team import members_of
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,13 @@ def init_from(policy: Policy, run: str) -> str:
     spaces = source.observation_space, source.action_space
     if spaces != (policy.observation_space, policy.action_space):
         raise UsageError(f"init_from={run} was trained on other spaces: {spaces}.")
+    sources = members_of(source)
+    for group, member in members_of(policy).items():
+        _copy_networks(member, sources[group], run)
+    return str(saved.checkpoint or saved.folder.path)
+
+
+def _copy_networks(policy: Policy, source: Policy, run: str) -> None:
     ours, theirs = _parts(policy), _parts(source)
     if ("normalizer" in ours) != ("normalizer" in theirs):
         setting = str("normalizer" in theirs).lower()
@@ -65,7 +73,6 @@ def init_from(policy: Policy, run: str) -> str:
             module.follow(torch.ones(()))
     new = [name for name in ours if name not in theirs]
     log.info(f"Took {', '.join(shared)} from {run}." + (f" New: {', '.join(new)}." if new else ""))
-    return str(saved.checkpoint or saved.folder.path)
 
 
 def _wiring(policy: Policy) -> dict[str, str]:

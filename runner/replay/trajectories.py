@@ -17,6 +17,9 @@ class Trajectories:
         self._bytes = as_bytes(np.zeros(expected, rows))
         self._env_ids: list[int] = []
 
+    def __len__(self) -> int:
+        return len(self._env_ids)
+
     def clear(self) -> None:
         self._env_ids.clear()
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runner.config.games import OF_TEST_GAMES
 from runner.core.errors import UsageError, suggest
 from runner.report import labels, notes, statistics
 from runner.report.grouping import Group, Report, Task, some_of
@@ -137,7 +138,7 @@ def _material(settings: labels.Settings) -> labels.Settings:
     return {
         key: value
         for key, value in settings.items()
-        if labels.under(key, _OF_EPISODES)
+        if labels.under(key, (*_OF_EPISODES, *OF_TEST_GAMES))
         and not labels.under(key, ["env.restore", "env.curriculum", *unused])
         and labels.is_set(key, value)
         and not labels.is_flag(key)

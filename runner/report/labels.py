@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
+from runner.config.games import OF_TEST_GAMES
 from runner.config.later_keys import python_defaults
 from runner.config.overrides import key_of
 from runner.report.logged_run import LoggedRun
@@ -74,7 +75,7 @@ def split(run: LoggedRun) -> tuple[Settings, Settings]:
         method[group] = f"[{','.join(sorted(set(names)))}]"
     # Data is the task of an offline run. To an online run it is a help, and so part of the method.
     is_offline = "trainer.step_per_collect" not in settings
-    of_task = [*_OF_TASK, *["dataset", "columns"] * is_offline]
+    of_task = [*_OF_TASK, *OF_TEST_GAMES, *["dataset", "columns"] * is_offline]
     for key in keys:
         if is_set(key, settings[key]):
             (task if under(key, of_task) else method)[key] = settings[key]

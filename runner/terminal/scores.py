@@ -1,9 +1,13 @@
 """What the user sees of one agent's evaluation."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
+from runner.collect.games.pairings import OUTCOMES
+from runner.config.games import listed
+from runner.launch.opponents import by_label
 from runner.report import labels, statistics
 from runner.report.statistics import Estimate
 from runner.runs.evaluations import Evaluation
@@ -29,7 +33,9 @@ def env_of(scored: Evaluation) -> str:
     settings = flat_settings(scored.settings)
     keys = [key for key in settings if key.startswith("env.kwargs.")]
     keys += ["env.max_episode_steps"] * (settings.get("env.max_episode_steps", "null") != "null")
-    return labels.describe(settings["env.id"], settings, keys)
+    name = labels.describe(settings["env.id"], settings, keys)
+    opponents = by_label(listed(scored.settings.get("test_opponent")))[1]
+    return f"{name}, against {' and '.join(opponents)}" if opponents else name
 
 
 def mean_as_json(estimate: Estimate) -> dict[str, Any]:
@@ -65,9 +71,31 @@ def tell(scored: Evaluation) -> None:
     if (share := metrics.get("test/success_rate")) is not None:
         rate = statistics.proportion(round(share * episodes), episodes)
         say(f"Success rate {rate.value:.1%} (95% interval {rate.low:.1%} to {rate.high:.1%}).")
+    told = _tell_of_games(scored.info) if "test_opponent" in scored.settings else set()
     for key, values in scored.info.items():
+        if key in told:
+            continue
         some = f", in the {len(values):,} of {episodes:,} episodes that gave it"
         say(f"Mean info/{key} {_with_interval(values)}{some * (len(values) < episodes)}.")
+
+
+def _tell_of_games(info: dict[str, list[float]]) -> set[str]:
+    """Print the wins, draws and losses, and return the keys of the info that this has covered."""
+    told = set()
+    parts = [
+        key.removesuffix("win") for key in info if re.fullmatch(r"((as|against)_.+/)?win", key)
+    ]
+    for part in sorted(parts):
+        wins, draws, losses = (round(sum(info[part + outcome])) for outcome in OUTCOMES)
+        rate = statistics.proportion(wins, wins + draws + losses)
+        start = part[0].upper() + part[1:-1].replace("_", " ", 1) + ": won" if part else "Won"
+        console.out.print(
+            f"{start} {wins:,}, drew {draws:,} and lost {losses:,}. Win rate {rate.value:.1%} "
+            f"(95% interval {rate.low:.1%} to {rate.high:.1%})."
+            + (f" Mean return {_with_interval(info[part + 'return'])}." if part else "")
+        )
+        told |= {part + key for key in (*OUTCOMES, "return")}
+    return told
 
 
 def _with_interval(values: list[float]) -> str:

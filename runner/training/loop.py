@@ -16,7 +16,6 @@ from runner.core.goal import RETURN
 from runner.core.noise import GlobalStreams
 from runner.core.ownership import users_classes
 from runner.core.signals import Interrupted, Interrupts
-from runner.core.spaces.description import describe
 from runner.envs import statistics
 from runner.runs.checkpoints import Checkpoints
 from runner.runs.folder import RunFolder
@@ -29,12 +28,12 @@ from runner.training.divergence import check_weights
 from runner.training.points import PointWriter
 from runner.training.policy_watch import PolicyWatch, WatchedRun
 from runner.training.progress import Progress
+from runner.training.saved_agent import agent_state
 from runner.training.speed import numerics
-from runner.training.tester import Tester, metrics_of
+from runner.training.tester import BaseTester, metrics_of
 from runner.training.trainer import Trainer
 from runner.training.user_state import UserState
 
-_OBSERVATION_BYTES = 1 << 18  # saved with an agent, for its export to be checked on
 _QUICK_ANSWER = 0.05  # seconds between two looks at signals and at the clock, about
 _FIRST_STRIDE = 16
 
@@ -49,7 +48,7 @@ class Loop:
     def __init__(
         self,
         trainer: Trainer,
-        tester: Tester | None,
+        tester: BaseTester | None,
         folder: RunFolder,
         settings: dict[str, Any],
         modules: Iterable[str],
@@ -288,15 +287,8 @@ class Loop:
 
     def _agent(self) -> dict[str, Any]:
         """Return what `runner.load` needs of a checkpoint."""
-        policy, tester = self.trainer.policy, self._tester
-        seen = tester.observations if tester else self.trainer.observations()
-        return {
-            "weights": policy.state_dict(),
-            "observation_space": describe(policy.observation_space),
-            "action_space": describe(policy.action_space),
-            "observations": seen[:: 1 + seen.nbytes // _OBSERVATION_BYTES],
-            "state": self.user_state.policy.state_dict(),
-        }
+        state = self.user_state.policy.state_dict()
+        return agent_state(self.trainer, self._tester) | {"state": state}
 
     def _write_result(self, status: Status, error: str | None = None) -> None:
         """Write result.json, and tell the trackers."""

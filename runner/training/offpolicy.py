@@ -34,6 +34,7 @@ class OffPolicyTrainer(OnlineTrainer):
     kind = "offpolicy"
     works_ahead = True  # an env's step may be in flight during an update
     learner: ReplayLearner
+    _random: PolicyActor
 
     def __init__(
         self,
@@ -93,6 +94,12 @@ class OffPolicyTrainer(OnlineTrainer):
             WarmUpActor(self._random, warm_up, self.actor) if warm_up > 0 else self.actor
         )
         self.collect()
+        self._learn()
+
+    def _has_rows(self) -> bool:
+        return len(self._buffer) > 0
+
+    def _learn(self) -> None:
         if self._moves_beta:
             self._beta_steps = iter([self.step])
             self._follow_beta()

@@ -64,6 +64,12 @@ class OnPolicyTrainer(OnlineTrainer):
     def advance(self) -> None:
         self.follow_schedules()
         self.collect()
+        self._learn()
+
+    def _has_rows(self) -> bool:
+        return len(self._store) > 0
+
+    def _learn(self) -> None:
         rows = self._store.by_env()
         self._store.clear()
         if self._paying:

@@ -28,7 +28,8 @@ class PolicyWatch:
         if not self._is_handed_out:
             self._is_handed_out = True
             self.weights.count_views()
-            self._trainer.learner.calls_train = True  # a callback may add modules
+            for learner in self._trainer.learners.values():
+                learner.calls_train = True  # a callback may add modules
             self._trainer.parts.callbacks.after_hooks = self._after_hooks
 
     def _after_hooks(self) -> None:

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,23 +30,16 @@ class _NoEndInSight(Exception):  # noqa: N818
     pass
 
 
-class Tester:
-    """Plays test episodes with a policy.
+class BaseTester(ABC):
+    """Plays test episodes.
 
     Every test with one seed starts from the same states, so that checkpoints compare fairly.
     """
 
-    def __init__(
-        self,
-        policy: Policy,
-        envs: Pool,
-        engine: Engine,
-        max_steps: int | None,
-        *,
-        watches_bounds: bool = True,
-    ) -> None:
+    doubts: Sequence[str] = ()  # reasons why the last test's scores may mislead
+
+    def __init__(self, envs: Pool, max_steps: int | None, *, watches_bounds: bool) -> None:
         self.envs, self._watches_bounds = envs, watches_bounds
-        self._actor = PolicyActor(policy, envs.num_envs, engine, None)
         max_steps = max_steps or (None if envs.time_limits else envs.usual_test_limit)
         self._is_open_ended = not (max_steps or envs.time_limits)
         self._max_steps = _ENDLESS if self._is_open_ended else max_steps
@@ -55,6 +49,10 @@ class Tester:
         self._used = False  # the envs are those of the last test
         self._left: dict[str, Any] | None = None
         self.observations = envs.rows["obs"][:0].copy()  # spread over the last test
+
+    @abstractmethod
+    def _collector(self, on_step: Callable[[Step], None]) -> Collector:
+        """Return a new collector of the envs, for one test."""
 
     def test(self, episodes: int, seed: int, poll: Callable[[], None] = lambda: None) -> Summary:
         """Play exactly this many episodes. `poll` is called at each step, and may raise to stop."""
@@ -149,7 +147,7 @@ class Tester:
                     "trainer.episode_per_test and trainer.test_max_steps shorten a test."
                 )
 
-        collector = Collector(self.envs, self._actor, on_step=watch)
+        collector = self._collector(watch)
         collector.bounds.is_on = self._watches_bounds
         collector.retired = list(range(1, self.envs.num_envs)) if self._alone else []
         try:
@@ -162,6 +160,25 @@ class Tester:
         self._watches_bounds = collector.bounds.is_on
         self.observations = np.concatenate(seen) if seen else self.observations
         return summary
+
+
+class Tester(BaseTester):
+    """Plays test episodes with a policy."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        envs: Pool,
+        engine: Engine,
+        max_steps: int | None,
+        *,
+        watches_bounds: bool = True,
+    ) -> None:
+        super().__init__(envs, max_steps, watches_bounds=watches_bounds)
+        self._actor = PolicyActor(policy, envs.num_envs, engine, None)
+
+    def _collector(self, on_step: Callable[[Step], None]) -> Collector:
+        return Collector(self.envs, self._actor, on_step=on_step)
 
 
 def metrics_of(test: Summary) -> dict[str, float]:

@@ -76,6 +76,11 @@ class Trainer(ABC):
         self.moving_rates = MovingRates(self.policy, parts.rewards)
 
     @property
+    def learners(self) -> dict[str, Learner]:
+        """Each learner, by what follows the names of its metrics."""
+        return {"": self.learner}
+
+    @property
     def gradient_steps(self) -> int:
         """The learner's count."""
         return self.learner.gradient_steps

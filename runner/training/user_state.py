@@ -9,7 +9,7 @@ from runner.core.ownership import is_users, users_classes
 from runner.nets.rate import Rate
 from runner.training.callbacks import Run
 from runner.training.policy_state import PolicyState, parts_of, spaces_of
-from runner.training.tester import Tester
+from runner.training.tester import BaseTester
 from runner.training.trainer import Trainer
 
 
@@ -22,14 +22,18 @@ class UserState:
     def __init__(
         self,
         trainer: Trainer,
-        tester: Tester | None,
+        tester: BaseTester | None,
         run: Run,
         settings: dict[str, Any],
         modules: Iterable[str],
     ) -> None:
         self._trainer, self._tester, self._settings = trainer, tester, settings
-        sampler = getattr(trainer.learner, "sampler", None)
-        self.policy = PolicyState(trainer.policy, {"sampler": sampler} if sampler else {})
+        self._samplers = samplers = {
+            f"sampler{suffix}": sampler
+            for suffix, learner in trainer.learners.items()
+            if (sampler := getattr(learner, "sampler", None))
+        }
+        self.policy = PolicyState(trainer.policy, samplers)
         self._spaces = Attributes(spaces_of(trainer.policy))  # each has a generator
         callbacks = {f"callbacks.{n}": each for n, each in trainer.parts.callbacks.items()}
         known = parts_of(trainer.policy) | callbacks | {"run": run, "buffer": run.buffer}
@@ -42,9 +46,11 @@ class UserState:
         }
         # A sampler of the user's may keep counts or tables of its own.
         self._sampler = Attributes({})
-        if sampler and any(users_classes(sampler)):
-            known |= {"sampler": sampler, "sampler.sample": sampler.sample}
-            self._sampler = Attributes({"sampler": sampler}, known)
+        if own := {name: each for name, each in samplers.items() if any(users_classes(each))}:
+            known |= own | {f"{name}.sample": each.sample for name, each in own.items()}
+            if len(own) > 1:
+                known |= {f"{name}.buffer": each.buffer for name, each in own.items()}
+            self._sampler = Attributes(own, known)
         pools = {"env": trainer.parts.envs, "test env": tester and tester.envs}
         self._layers = {
             f"{role} {name}": layer
@@ -114,7 +120,9 @@ class UserState:
             return []
         rates = {n: m.schedule for n, m in trainer.policy.named_modules() if isinstance(m, Rate)}
         rates |= {name: rate.schedule for name, rate in trainer.moving_rates.rates.items()}
-        schedules = rates | {"beta": getattr(trainer.parts.buffer, "beta_schedule", None)}
+        buffers = [each.buffer for each in self._samplers.values()]
+        buffer = trainer.parts.buffer if len(buffers) < 2 else buffers[0]
+        schedules = rates | {"beta": getattr(buffer, "beta_schedule", None)}
         schedules |= {f"env.curriculum.{n}": each for n, each in trainer.parts.curriculum.items()}
         reasons = [
             f"the schedule of {name} stretches with the new budget"

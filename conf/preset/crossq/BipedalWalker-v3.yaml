@@ -7,5 +7,5 @@ policy:
 
 trainer:
   total_steps: 150_000
-  update_per_step: 1
+  update_per_step: 2
   episode_per_test: 20

@@ -3,9 +3,9 @@ collector:
 
 policy:
   lr: lin_1e-3
-  gamma: 0.999
-  gae_lambda: 0.98
-  entropy_coef: 0.01
+  gamma: 0.995 # with 0.999, returns sag after an early peak
+  gae_lambda: 0.97
+  entropy_coef: 0.003
 
 trainer:
   total_steps: 1_000_000

@@ -1,7 +1,9 @@
-"""Score the best agent of a run, or of each run in a sweep, on new episodes."""
+"""Score the best agent of a run, or of each run in a sweep, on new episodes; or rate players."""
 
 import argparse
 import json
+import os
+import re
 
 from runner.cli import arguments
 from runner.core.errors import UsageError
@@ -23,7 +25,8 @@ def main(words: list[str]) -> int:
         nargs="*",
         default=[],
         metavar="KEY=VALUE",
-        help="on top of the test envs' settings, such as +test_env.kwargs.split=test",
+        help="on top of the test envs' settings, such as +test_env.kwargs.split=test. In a game, "
+        "opponent=PLAYER; or further players without a key, to rate them all",
     )
     parser.add_argument(
         "--episodes", type=arguments.count, default=100, metavar="N", help="100 by default"
@@ -39,6 +42,17 @@ def main(words: list[str]) -> int:
     options = parser.parse_intermixed_args(words)
     run = SavedRun.find(options.run)
     console.show_log(console.err)  # the output is the result alone
+    words = options.overrides
+    players = [word for word in words if os.path.exists(word) or not re.match(r"~|.*=", word)]
+    if players:
+        if options.video:
+            raise UsageError(f"--video films one pair. Write opponent={players[0]}.")
+
+        from runner.cli.ratings import rate
+
+        overrides = [word for word in words if word not in players]
+        counts = options.episodes, options.seed
+        return rate([options.run, *players], overrides, *counts, as_json=options.json)
     if not run.folder.is_sweep():
         return _one_run(run, options)
     if options.video:

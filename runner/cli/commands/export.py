@@ -16,12 +16,13 @@ def main(words: list[str]) -> int:
         metavar="FILE",
         help=".onnx for ONNX, or .pt2 for a torch.export program",
     )
+    parser.add_argument("--agent", metavar="NAME", help="in a game, the agent that it is to play")
     options = parser.parse_args(words)
     run = SavedRun.find(options.run)
 
     from runner.deploy.export import export
 
-    exported, say = export(run, options.output), console.out.print
+    exported, say = export(run, options.output, options.agent), console.out.print
     count = len(next(iter(exported.outputs.values())))
     say(
         f"Wrote {options.output}. On {count} observations, its actions differ from "

@@ -20,6 +20,7 @@ from gymnasium.envs.registration import EnvSpec
 from runner.attributes import pickling
 from runner.core.errors import UsageError, describe_error
 from runner.core.files import replacing
+from runner.envs.games.making import FoundGameError, is_pettingzoo_env
 from runner.envs.own.fingerprint import Imports, fingerprint
 from runner.envs.tensor.entry_points import make_adapted
 
@@ -40,7 +41,7 @@ class StoredEnv:
     def __call__(self, **kwargs: Any) -> Any:
         self._check_imports()
         env = make_adapted(self._copy[1], **kwargs)
-        if not isinstance(env, gym.Env):
+        if not (isinstance(env, gym.Env) or is_pettingzoo_env(env)):
             raise UsageError(f"{self._id} returned a {type(env).__name__}, not a gymnasium.Env.")
         if id(env.unwrapped) in self._made:
             raise UsageError(
@@ -48,6 +49,8 @@ class StoredEnv:
                 "training and tests step theirs side by side."
             )
         self._made[id(env.unwrapped)] = env.unwrapped
+        if is_pettingzoo_env(env):
+            raise FoundGameError(env)
         return env
 
     def _check_imports(self) -> None:

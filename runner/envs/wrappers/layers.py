@@ -6,6 +6,8 @@ from typing import Any, SupportsFloat, TypeAlias
 
 import gymnasium as gym
 
+from runner.core.spaces.roster import TurnSpace
+
 Env: TypeAlias = gym.Env[Any, Any]
 Outcome: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]  # of a step
 
@@ -25,6 +27,16 @@ def layers(env: Env) -> Iterator[Env]:
     yield env
     if isinstance(env, gym.Wrapper):
         yield from layers(env.env)
+
+
+def game_layers(env: Env) -> list[Any]:
+    """Return the PettingZoo wrappers and the PettingZoo env inside a game. Other envs have none."""
+    is_game = isinstance(vars(env.unwrapped).get("observation_space"), TurnSpace)
+    found = [vars(env.unwrapped)["played"]] if is_game else []
+    while found and found[-1] is not found[-1].unwrapped:
+        own = vars(found[-1])
+        found.append(own.get("env") or own.get("aec_env") or found[-1].unwrapped)
+    return found
 
 
 def time_limits(env: Env) -> list[int]:

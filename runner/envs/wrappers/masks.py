@@ -7,18 +7,19 @@ import numpy as np
 from gymnasium import spaces
 
 from runner.core.errors import TrainingError, UsageError
+from runner.core.spaces import Space
 from runner.core.spaces.masks import MASK, UNMASKED, choice_count, has_mask, with_mask
 from runner.envs.wrappers.layers import Outcome, Passive
 
 MASK_METHOD = "action_masks"
 
 
-def check_mask(env: gym.Env[Any, Any]) -> None:
+def check_mask_space(space: Space, action_space: Space) -> None:
     """Refuse an action mask whose length is not the number of options."""
-    space, count = env.observation_space, choice_count(env.action_space)
+    count = choice_count(action_space)
     if count and has_mask(space) and space[MASK].shape != (count,):  # type: ignore[index]
         raise UsageError(
-            f"The observation's {MASK} is {space[MASK]}, and {env.action_space} "  # type: ignore[index]
+            f"The observation's {MASK} is {space[MASK]}, and {action_space} "  # type: ignore[index]
             f"needs {count} flags in a row: one for each option of each dimension."
         )
 

@@ -1,0 +1,1 @@
+"""PettingZoo's envs, each as one Gymnasium env whose observations are turns."""
