@@ -87,13 +87,12 @@ def game_tester(
 ) -> GameTester:
     """Return the tester of the config's policy, or of any opponent in its place."""
     roster, opening = roster_in(envs), agent_settings(config).test_opening
+    groups = trained_groups(config, roster, "The run")
     venue, sides = Venue(roster, envs.num_envs, engine), sides_of(config, roster)
     order, opponents = by_label(listed(config["test_opponent"]))
     own, theirs = seats_needed(sides, order, roster)
-    groups = Parties()
     if isinstance(policy, Policy):
         lineups = {SELF: Lineup(venue.players_of(policy, config, own, "The run"))}
-        groups = trained_groups(config, roster, "The run")
     else:
         lineups = {SELF: venue.lineup(policy, SELF, own)}
     lineups |= {k: venue.lineup(v, k, theirs) for k, v in opponents.items() if k != SELF}

@@ -26,6 +26,8 @@ class Seated(Policy):
         self._recurrence, self._critic_only = policy._recurrence, policy._critic_only
 
     def observe(self, raw: Obs) -> Obs:
+        if self._inputs.space is self._inputs.own:
+            return self.policy.observe(raw)
         paths = self._inputs.paths.items()
         parts = {whole: pick(raw, own) for own, whole in paths if not self._is_hidden(whole)}
         if self._inputs.identities:
