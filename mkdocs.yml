@@ -20,6 +20,7 @@ nav:
       - Environments: environments.md
       - Env packages: env-packages.md
       - Envs in torch: tensor-envs.md
+      - Several agents: games.md
       - Algorithms: algorithms.md
       - Replay buffers: buffers.md
       - Offline RL: offline.md
@@ -41,6 +42,7 @@ nav:
       - Battery: examples/battery.md
       - Maze: examples/maze.md
       - Munchausen DQN: examples/munchausen.md
+      - Nim: examples/nim.md
       - Quadrotor: examples/quadrotor.md
   - About:
       - Results: results.md

@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("exampl
 PAGES.remove(ROOT / "docs/tutorial.md")  # test_tutorial.py runs it
 # The first never returns. The others need a cluster or an account, and have tests of their own.
 LEFT_OUT = re.compile(r"^ui$|submitit_slurm|launcher=ray|wandb")
-PROJECTS = {"new-algorithm.md": "munchausen", "environments.md": "maze"}
+PROJECTS = {"new-algorithm.md": "munchausen", "environments.md": "maze", "games.md": "nim"}
 STEPS, WARM_UP = 24, 4
 TINY = "trainer.episode_per_test=1 trainer.test_max_steps=5 engine.mode=eager device=cpu"
 SMALLER = {

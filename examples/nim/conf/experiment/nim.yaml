@@ -8,14 +8,18 @@ test_opponent: my_games:expert
 collector:
   num_envs: 8
 
+buffer:
+  size: 15_000 # older rows are of weaker opponents
+
 policy:
-  hidden_sizes: [64, 64]
+  hidden_sizes: [128, 128]
   lr: lin_3e-3
   n_step: 1
+  epsilon: lin_1_to_0.1_over_50%
   target_update: 50
 
 trainer:
-  total_steps: 30_000
-  step_per_epoch: 3000
+  total_steps: 60_000
+  step_per_epoch: 6000
   update_per_step: 0.25
   episode_per_test: 200
