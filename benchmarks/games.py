@@ -1,4 +1,4 @@
-"""Trains on PettingZoo's games with the shipped presets: the tables under "Games" in docs/results.md.
+"""Trains on PettingZoo's games with their presets: the tables under "Games" in docs/results.md.
 
 Runs are kept, so a second call carries on where the first one stopped.
 """
@@ -44,7 +44,7 @@ def trained(root: Path, name: str, seed: int, *overrides: str) -> RunFolder:
 
 
 def endings(agent, moves_first: bool) -> np.ndarray:
-    """Return how many of all the games that an opponent can play the agent wins, draws and loses."""
+    """Return the agent's wins, draws and losses in all the games that any opponent can play."""
 
     @functools.cache
     def walk(own: frozenset[int], other: frozenset[int], is_own_turn: bool) -> np.ndarray:
@@ -57,7 +57,8 @@ def endings(agent, moves_first: bool) -> np.ndarray:
             return sum(walk(own, other | {cell}, True) for cell in free)
         planes = np.array([[cell in own, cell in other] for cell in range(9)], np.int8)
         seen = {"observation": planes.reshape(3, 3, 2), "action_mask": 1 - planes.sum(1)}
-        assert (cell := agent.act(seen)) in free
+        cell = agent.act(seen)
+        assert cell in free
         return walk(own | {cell}, other, False)
 
     return walk(frozenset(), frozenset(), moves_first)

@@ -63,7 +63,7 @@ class Nim(pettingzoo.AECEnv):
 
 
 def expert(observation: dict[str, np.ndarray], info: dict[str, Any]) -> int:
-    """Leave heaps whose sizes cancel out bit by bit, which wins (Bouton, 1901), or move at random."""
+    """Leave heaps whose sizes have an XOR of 0, which wins (Bouton, 1901), or move at random."""
     heaps, mask = observation["heaps"].tolist(), observation["action_mask"]
     excess = functools.reduce(operator.xor, heaps)
     for heap, size in enumerate(heaps):

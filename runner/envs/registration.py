@@ -29,9 +29,8 @@ def register(env_id: str, known: EnvSpec | None = None) -> str:
     package = package_of(name)
     if package and package.holds(module):
         _import_package(package, env_id)
-    if (games := game_package_of(env_id)) and not (known or _is_registered(name)):
-        import_extra(games, "pettingzoo", f"env={env_id}")
     if module:
+        _import_games(env_id)
         try:
             importlib.import_module(module)
         except ImportError as error:
@@ -47,7 +46,14 @@ def register(env_id: str, known: EnvSpec | None = None) -> str:
         gym.registry.setdefault(name, known)
     if not (_is_registered(name) or registered_game(name)):
         _load_entry_points(name)
+    if not _is_registered(name):  # last, since a Gymnasium env may have such a namespace too
+        _import_games(env_id)
     return name
+
+
+def _import_games(env_id: str) -> None:
+    if package := game_package_of(env_id):
+        import_extra(package, "pettingzoo", f"env={env_id}")
 
 
 def _is_registered(name: str) -> bool:

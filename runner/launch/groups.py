@@ -20,10 +20,10 @@ Parties: TypeAlias = dict[str, list[int]]  # groups or sides, each with its agen
 def groups_of(config: Config, roster: Roster) -> Parties:
     """Return the groups that `agents.groups` names, and one for each kind of the other agents."""
     given, groups = agent_settings(config).groups, Parties()
-    for name, names in given.items() if isinstance(given, dict) else ():
+    for name, members in given.items() if isinstance(given, dict) else ():
         if name != as_label(name):
             raise UsageError(f"agents.groups: {name!r} must be made of letters, digits, _ and -.")
-        groups[name] = agents = _agents_named(names, f"agents.groups.{name}", roster, {})
+        groups[name] = agents = _agents_named(members, f"agents.groups.{name}", roster, {})
         if other := [n for n in agents if roster.places[n][0] != roster.places[agents[0]][0]]:
             raise UsageError(
                 f"agents.groups.{name}: {roster.names[agents[0]]} and {roster.names[other[0]]} "
@@ -33,7 +33,7 @@ def groups_of(config: Config, roster: Roster) -> Parties:
     kinds = [[n] for n in range(len(roster.names))] if given == "each" else roster.kinds
     for kind in filter(None, ([n for n in kind if n not in taken] for kind in kinds)):
         names = [roster.names[agent] for agent in kind]
-        stem = re.sub(r"[\W_]*\d*$", "", os.path.commonprefix(names))
+        stem = re.sub(r"[\W_]*\d*$", "", os.path.commonprefix(names))  # noqa: RUF071
         groups[unique_label(names[0] if len(kind) == 1 else stem or "agents", groups)] = kind
     return groups
 

@@ -149,7 +149,7 @@ class Venue:
         whose: str,
         label: str | None = None,
     ) -> list[Player]:
-        """Return the players of a trained policy, which do not explore. Another run's has a label."""
+        """Return a trained policy's players, which do not explore. Another run's has a label."""
         groups, players = trained_groups(config, self.roster, whose), []
         if lacking := set(needed).difference(*groups.values()):
             raise UsageError(f"{whose} has no policy for {self.roster.names[min(lacking)]}.")

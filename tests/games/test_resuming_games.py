@@ -19,7 +19,12 @@ SHORT = (
 )
 DQN = "policy=dqn trainer.warmup_steps=100 trainer.batch_size=16 trainer.update_per_step=0.25"
 PPO = "policy=ppo trainer.step_per_collect=35 trainer.batch_size=16 trainer.repeat_per_collect=1"
-MEMORY = "policy.memory=gru policy.memory_size=4 policy.sequence_length=4 policy.memory_inputs=[action,reward]"
+MEMORY = (
+    "policy.memory=gru policy.memory_size=4 policy.sequence_length=4 "
+    "policy.memory_inputs=[action,reward]"
+)
+ODD, MAPPO = "+env.kwargs.odd=true", f"{PPO} policy.critic_only=[state]"
+SDE = "+env.kwargs.continuous=true policy.exploration=sde"
 POOL = "opponent=[pool,self,pool,random] agents.pool_size=2 agents.pool_period=30"
 TIC_TAC_TOE = "env=pettingzoo:classic/tictactoe-v3"
 TURNS, AT_ONCE = "env=toy_games:Turns-v0", "env=toy_games:AtOnce-v0"
@@ -66,13 +71,13 @@ def test_a_kill_in_the_middle_of_a_game_resumes_exactly_with_the_pool(policy, co
 @pytest.mark.parametrize(
     "settings",
     [
-        f"{TURNS} +env.kwargs.odd=true +env.kwargs.mask=info {DQN} {MEMORY} {POOL} buffer=prioritized",
-        f"{AT_ONCE} +env.kwargs.odd=true {PPO} policy.critic_only=[state] agents.identity=true {POOL}",
-        f"{TURNS} +env.kwargs.continuous=true {PPO} policy.exploration=sde reward=[rnd] agents.groups=each",
+        f"{TURNS} {ODD} +env.kwargs.mask=info {DQN} {MEMORY} {POOL} buffer=prioritized",
+        f"{AT_ONCE} {ODD} {MAPPO} agents.identity=true {POOL}",
+        f"{TURNS} {PPO} {SDE} reward=[rnd] agents.groups=each",
         f"{AT_ONCE} {DQN} env.max_episode_steps=4 +env.curriculum.level=lin_0_to_1",
         f"env=toy_games:SavedAtOnce-v0 {DQN} {POOL}",
         f"{TIC_TAC_TOE} {DQN} opponent=toy_games:any_allowed agents.test_opening=1",
-        f"env=mpe2:mpe/simple_spread-v4 {PPO} policy.critic_only=[state] trainer.episode_per_test=1",
+        f"env=mpe2:mpe/simple_spread-v4 {MAPPO} trainer.episode_per_test=1",
     ],
 )
 def test_an_interrupted_run_resumes_exactly(settings):

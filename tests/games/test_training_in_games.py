@@ -17,7 +17,10 @@ from runner.training import Callback
 
 TURNS, AT_ONCE = "env=toy_games:Turns-v0", "env=toy_games:AtOnce-v0"
 DQN = f"policy=dqn {SMALL} trainer.warmup_steps=20 trainer.batch_size=8 trainer.episode_per_test=2"
-PPO = f"policy=ppo {SMALL} trainer.step_per_collect=32 trainer.batch_size=32 trainer.episode_per_test=2"
+PPO = (
+    f"policy=ppo {SMALL} trainer.step_per_collect=32 trainer.batch_size=32 "
+    "trainer.episode_per_test=2"
+)
 ROOT = Path(runner.__file__).parents[1]
 
 

@@ -2,7 +2,6 @@ defaults:
   - override /env: my_games:Nim-v0
   - override /policy: dqn
 
-opponent: [self, pool]
 test_opponent: my_games:expert
 
 collector:
@@ -13,7 +12,8 @@ buffer:
 
 policy:
   hidden_sizes: [128, 128]
-  lr: lin_3e-3
+  lr: lin_2e-3
+  gamma: 0.9
   n_step: 1
   epsilon: lin_1_to_0.1_over_50%
   target_update: 50
@@ -21,5 +21,6 @@ policy:
 trainer:
   total_steps: 60_000
   step_per_epoch: 6000
+  batch_size: 256
   update_per_step: 0.25
   episode_per_test: 200
