@@ -24,8 +24,8 @@ _CAPTION = (
     "where a draw counts half."
 )
 _REPEATS = (
-    "Some pairs repeated their games, since neither side acts at random. The ratings count each "
-    "such game once. agents.test_opening=2 varies them."
+    "Some pairs repeated their games, and the ratings count each such game once. If no player acts "
+    "at random, agents.test_opening=2 varies them."
 )
 
 
@@ -53,6 +53,7 @@ def rate(
     matches = tournament.play(config, players, games, seed, tell)
     rows = sorted(_standings(names, matches), key=lambda row: -row["rating"])
     notes = [_REPEATS] * any(match.distinct for match in matches)
+    notes += dict.fromkeys(doubt for match in matches for doubt in match.doubts)
     if as_json:
         played = [
             m._asdict() | {"first": names[m.first], "second": names[m.second]} for m in matches
@@ -86,7 +87,7 @@ def _runs_in(name: str) -> list[str]:
 
 def _standings(names: list[str], matches: list[Match]) -> list[dict[str, Any]]:
     points, counts = np.zeros((len(names), len(names))), np.zeros((len(names), 3), int)
-    for first, second, wins, draws, losses, distinct in matches:
+    for first, second, wins, draws, losses, distinct, _ in matches:
         weight = 1 if distinct is None else distinct / (wins + draws + losses)
         points[first, second] = weight * (wins + draws / 2)
         points[second, first] = weight * (losses + draws / 2)

@@ -85,7 +85,8 @@ def quoted(word: str) -> str:
     """Return the override with the quotes that Hydra needs, or refuse a doubtful one."""
     key, _, value = word.partition("=")
     _check(key_of(word), value)
-    if key in OPPONENT_KEYS and not value.startswith(("'", '"', "[", "{")) and "(" not in value:
+    # Unless it is a run's path, an opponent may be a list, a function, or the choices of a sweep.
+    if key in OPPONENT_KEYS and (os.path.exists(value) or not re.search(r"""[][{(,'"\\]""", value)):
         return f"{key}={_path(value, may_be_several=True)}"
     if key in _PATHS and not value.startswith(("'", '"')):
         return f"{key}={_path(value, may_be_several=not key.startswith('hydra.'))}"

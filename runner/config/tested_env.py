@@ -27,6 +27,12 @@ def without_test_settings(config: Config) -> Config:
     }
 
 
+def wrappers_for_all(config: Config) -> list[Config]:
+    """Return the wrappers that are meant for training and tests alike."""
+    wrappers = config["wrapper"].values()
+    return [each for each in wrappers if not (each.get("train_only") or each.get("test_only"))]
+
+
 def _laid_over(below: Config, above: Config) -> Config:
     both = {
         key: _laid_over(below[key], value)

@@ -12,7 +12,7 @@ from typing import Any
 from runner.collect.games.pairings import OUTCOMES
 from runner.collect.steps import Summary
 from runner.config import changes
-from runner.config.games import OF_TEST_GAMES
+from runner.config.games import OF_TEST_GAMES, listed
 from runner.config.overrides import key_of
 from runner.config.schema import Config, check_outline
 from runner.config.tested_env import as_tested
@@ -24,6 +24,7 @@ from runner.core.trees import keys_of, with_values, without_keys
 from runner.deploy.opening import open_run, tester_for
 from runner.launch.game_tests import with_test_opponent
 from runner.launch.groups import is_of_game
+from runner.launch.opponents import steps_of_runs
 from runner.launch.saved import SavedRun
 from runner.runs.archive import load_tree
 from runner.runs.evaluations import Evaluation, sha256_of
@@ -158,6 +159,7 @@ def _of_episodes(config: Config) -> Config:
     if is_of_game(config):
         agents = {key: config["agents"][key] for key in ("sides", "test_opening")}
         of_game = {"test_opponent": config["test_opponent"], "agents": agents}
+        of_game["opponent_steps"] = steps_of_runs(listed(config["test_opponent"]))
     return of_game | {
         "env": {key: value for key, value in config["env"].items() if key != "curriculum"},
         "wrapper": config["wrapper"],

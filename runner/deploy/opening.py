@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from runner.config.tested_env import wrappers_for_all
 from runner.core.errors import UsageError
 from runner.core.noise import GlobalStreams
 from runner.core.spaces import layout
@@ -61,7 +62,7 @@ def open_run(
     if not is_of_game(config):  # there, the tester checks each group's
         _check_spaces(policy, envs)
     wrapper_state.warn_of_what_starts_afresh(saved, envs)
-    if takes_reward(policy) and _for_all(config) != _for_all(
+    if takes_reward(policy) and wrappers_for_all(config) != wrappers_for_all(
         run.with_passwords(run.config(), "wrapper")
     ):
         log.warning(
@@ -69,9 +70,3 @@ def open_run(
             "If they change the rewards, it acts on inputs that it has never seen."
         )
     return policy, envs, Engine(torch.device("cpu"))
-
-
-def _for_all(config: dict[str, Any]) -> list[Any]:
-    """Return the wrappers that are meant for training and tests alike."""
-    wrappers = config["wrapper"].values()
-    return [each for each in wrappers if not (each.get("train_only") or each.get("test_only"))]

@@ -17,6 +17,7 @@ from runner.engine.graphs import Engine
 from runner.launch.environments import envs_for_tests
 from runner.launch.game_tests import game_tester
 from runner.launch.opponents import POOL, resolved
+from runner.training.game_doubts import are_repeats
 
 MOST_PLAYERS = 200
 
@@ -30,6 +31,7 @@ class Match(NamedTuple):
     draws: int
     losses: int
     distinct: int | None  # how many games differed, where they repeated themselves
+    doubts: list[str]
 
 
 def check_players(players: Sequence[str]) -> list[str]:
@@ -47,26 +49,31 @@ def check_players(players: Sequence[str]) -> list[str]:
 def play(
     config: Config, players: Sequence[str], games: int, seed: int, tell: Callable[[Match], None]
 ) -> list[Match]:
-    """Play so many games for each pair, in the config's env, and `tell` of each match."""
+    """Play so many games for each pair, in the config's env, and `tell` of each match.
+
+    An odd number is raised by one, so that neither player has a side more often.
+    """
     torch.set_num_threads(1)
     GlobalStreams.seed(seed := spawn_seed(seed, Stream.EVALUATION))
-    envs, config = envs_for_tests(config, games, seed)
+    envs, config = envs_for_tests(config, share := -(-games // 2), seed)
     matches, limit = [], config["trainer"]["test_max_steps"]
     with closing(envs):
         for pair in itertools.combinations(range(len(players)), 2):
-            counts, courses, sides = [0, 0, 0], set[int](), 0
+            counts, played, doubts = [0, 0, 0], [], []
             # Each has its turn as the one that takes a single side, among the other's.
-            for turn, share in enumerate((games - games // 2, games // 2)[: min(games, 2)]):
+            for turn in range(2):
                 own, other = (players[pair[turn - n]] for n in range(2))
                 engine = Engine(torch.device("cpu"))
                 tester = game_tester(config | {"test_opponent": other}, own, envs, engine, limit)
-                tester.warns, sides = False, len(tester.seating.pairings.sides)
+                tester.warns = False
                 episodes = tester.test(share, spawn_seed(seed, Stream.EVALUATION, turn)).episodes
                 for place, outcome in enumerate(OUTCOMES[:: -1 if turn else 1]):
                     counts[place] += sum(int((each.info or {})[outcome]) for each in episodes)
-                courses.update(*tester.courses.values())
-            repeats = len(courses) <= 2 * sides and games >= 4 * sides
+                played.append(tester.played)
+                doubts += tester.doubts_about_setup
+            distinct = len({game.digest for each in played for game in each})
+            repeats = distinct if all(map(are_repeats, played)) else None
             wins, draws, losses = counts
-            matches.append(Match(*pair, wins, draws, losses, len(courses) if repeats else None))
+            matches.append(Match(*pair, wins, draws, losses, repeats, doubts))
             tell(matches[-1])
     return matches

@@ -18,7 +18,8 @@ from runner.launch.environments import envs_for_tests
 from runner.launch.groups import Parties, sides_of, trained_groups
 from runner.launch.opponents import POOL, RANDOM, Venue, by_label, resolved
 from runner.policies.base import Policy
-from runner.training.game_tester import GameTester, is_zero_sum
+from runner.training.game_doubts import is_zero_sum
+from runner.training.game_tester import GameTester
 
 _TRIAL_GAMES, _TRIAL_STEPS = 32, 5000
 
@@ -28,8 +29,8 @@ def with_test_opponent(config: Config, *, beside_others: bool = False) -> Config
     if given := listed(config.get("test_opponent")):
         if POOL in given:
             raise UsageError(
-                "test_opponent=pool would change from test to test, so their scores would not "
-                "compare. Test against random, a run or a function."
+                "The pool is for training: it would change from test to test, so their scores "
+                "would not compare. Test against random, a run or a function."
             )
         return config | {"test_opponent": as_setting(given, "test_opponent")}
     trained = listed(config.get("opponent"))
@@ -52,13 +53,16 @@ def _looks_zero_sum(config: Config, beside_others: bool) -> bool:
         with closing(envs):
             roster, returns = roster_in(envs), []
             everyone = range(len(roster.names))
-            lineup = Venue(roster, 1, Engine(torch.device("cpu"))).lineup(RANDOM, RANDOM, everyone)
+            lineup = Venue(config, roster, 1, Engine(torch.device("cpu"))).lineup(
+                RANDOM, RANDOM, everyone
+            )
             pairings = Pairings(roster.names, {SELF: everyone}, [SELF])
             collector = GameCollector(envs, Seating(roster, 1, {SELF: lineup}, pairings))
             for step in collector.take_steps(_TRIAL_STEPS):
                 so_far = roster.turns(step.rows["next_obs"])["returns"][0]
                 returns += [so_far] * len(step.episodes)
-                if len(returns) == _TRIAL_GAMES:
+                is_plain = collector.steps > _TRIAL_STEPS // 10 and step.episodes
+                if len(returns) == _TRIAL_GAMES or (is_plain and is_zero_sum(returns)):
                     break
     return is_zero_sum(returns or [so_far])
 
@@ -88,7 +92,7 @@ def game_tester(
     """Return the tester of the config's policy, or of any opponent in its place."""
     roster, opening = roster_in(envs), agent_settings(config).test_opening
     groups = trained_groups(config, roster, "The run")
-    venue, sides = Venue(roster, envs.num_envs, engine), sides_of(config, roster)
+    venue, sides = Venue(config, roster, envs.num_envs, engine), sides_of(config, roster)
     order, opponents = by_label(listed(config["test_opponent"]))
     own, theirs = seats_needed(sides, order, roster)
     if isinstance(policy, Policy):

@@ -110,7 +110,7 @@ def game_trainer(
     assert parts.envs is not None
     roster, engine, members = roster_in(parts.envs), parts.engine, {}
     noise = Noise(spawn_seed(parts.seed, Stream.OPPONENTS), engine.device)
-    venue = Venue(roster, parts.envs.num_envs, engine, noise)
+    venue = Venue(config, roster, parts.envs.num_envs, engine, noise)
     groups, sides = trained_groups(config, roster, "The run"), sides_of(config, roster)
     order, opponents = by_label(listed(config["opponent"]))
     pairings = Pairings(roster.names, sides, order, groups)
@@ -137,6 +137,8 @@ def game_trainer(
             lineups[label] = _past_selves(config, parts, venue, noise)
         elif label != SELF:
             lineups[label] = venue.lineup(opponent, label, theirs)
+            for doubt in lineups[label].doubts:
+                log.warning(doubt)
     shared = parameters_of(CollectingTrainer, 1)[0]
     settings = {key: value for key, value in make_trainer.keywords.items() if key in shared}
     seating = Seating(roster, venue.num_games, lineups, pairings)

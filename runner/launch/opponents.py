@@ -4,8 +4,10 @@ import functools
 import inspect
 import os
 import re
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import torch
@@ -19,8 +21,10 @@ from runner.collect.games.seats import SeatPool
 from runner.config.games import Opponent
 from runner.config.schema import Config
 from runner.config.targets import locate, nested
+from runner.config.tested_env import wrappers_for_all
 from runner.core.errors import UsageError, suggest
 from runner.core.noise import Noise
+from runner.core.passwords import hide
 from runner.core.spaces import layout
 from runner.core.spaces.hiding import space_without
 from runner.core.spaces.roster import Roster
@@ -33,6 +37,7 @@ from runner.policies.acting import acting_space
 from runner.policies.base import Policy
 from runner.policies.random import Random
 from runner.policies.team import members_of
+from runner.runs.archive import load_tree
 
 POOL, RANDOM = "pool", "random"
 WORDS = (SELF, POOL, RANDOM)
@@ -64,11 +69,25 @@ def by_label(opponents: list[Opponent]) -> tuple[list[str], dict[str, Opponent]]
     found: dict[str, Opponent] = {}
     for each in opponents:
         if each not in found.values():
-            path = _target_of(each).rpartition(".")[2] if _is_function(each) else str(each)
-            name = os.path.basename(path).removesuffix(".npz")
+            name = _target_of(each).rpartition(".")[2] if _is_function(each) else _name_of_run(each)
             found[name if each in WORDS else unique_label(name, [*found, *WORDS, OPENING])] = each
     labels = [next(label for label in found if found[label] == each) for each in opponents]
     return labels, found
+
+
+def _name_of_run(run: Opponent) -> str:
+    """Return its folder's name, with the sweep's before a job's number, and any checkpoint's."""
+    path = PurePath(str(run))
+    folder, checkpoint = (path.parents[1], [path.stem]) if path.suffix == ".npz" else (path, [])
+    return "-".join([*folder.parts[-2 if folder.name.isdecimal() else -1 :], *checkpoint])
+
+
+def steps_of_runs(opponents: list[Opponent]) -> dict[str, int]:
+    """Return the step of the agent that each run among these opponents plays with, by label."""
+    labelled = by_label(opponents)[1].items()
+    runs = {k: v for k, v in labelled if v not in WORDS and not _is_function(v)}
+    files = {label: SavedRun.find(str(run)).file() for label, run in runs.items()}
+    return {label: int(load_tree(file, only=("step",))["step"]) for label, file in files.items()}
 
 
 def modules_of(opponents: list[Opponent]) -> set[str]:
@@ -90,7 +109,16 @@ def _target_of(function: Opponent) -> str:
 
 def _function_of(opponent: Opponent, key: str) -> Any:
     section = opponent if isinstance(opponent, dict) else {"_target_": _target_of(opponent)}
-    target = locate(section, key)
+    module, _, name = _target_of(opponent).rpartition(".")
+    try:
+        target = locate(section, key)
+    except UsageError as error:
+        if module == "__main__" or module not in sys.modules:
+            raise
+        known = [k for k, each in vars(sys.modules[module]).items() if inspect.isfunction(each)]
+        raise UsageError(
+            f"{key}: {module} has no function {name}. {suggest(name, known)}"
+        ) from error
     given = {k: nested(v, f"{key}.{k}") for k, v in section.items() if not k.startswith("_")}
     try:
         if isinstance(target, type):
@@ -104,10 +132,31 @@ def _function_of(opponent: Opponent, key: str) -> Any:
     return functools.partial(target, **given)
 
 
+def _differences(here: Config, theirs: Config, run: str) -> list[str]:
+    """Return in words how a run's own game differs from this one. Other wrappers are refused."""
+    wrappers = [wrappers_for_all(each) for each in (here, theirs)]
+    kinds = [[wrapper["_target_"] for wrapper in each] for each in wrappers]
+    if kinds[0] != kinds[1]:
+        raise UsageError(
+            f"The run {run} was trained with the wrappers {kinds[1]}, and would play here with "
+            f"{kinds[0]}. So it would not see what it has learnt to. A wrapper that leaves "
+            "observations and actions alone can be marked train_only."
+        )
+    envs = [each["env"] for each in (here, theirs)]
+    pairs = {
+        "another env": [re.sub(r".*:|[-_](?=v\d+$)", "", env["id"]) for env in envs],
+        "other env.kwargs": [env["kwargs"] for env in envs],
+        "other wrapper settings": wrappers,
+    }
+    differing = [name for name, (ours, other) in pairs.items() if hide(ours) != hide(other)]
+    return [f"The run {run} plays here with {name} than in its training." for name in differing]
+
+
 @dataclass(frozen=True)
 class Venue:
     """The games that lineups are built for. Without `noise`, they draw from torch's generator."""
 
+    config: Config
     roster: Roster
     num_games: int
     engine: Engine
@@ -139,7 +188,9 @@ class Venue:
             raise UsageError(f"The run {opponent} was not trained on a game.")
         policy = load_policy(run).requires_grad_(False).to(self.engine.device)
         players = self.players_of(policy, config, needed, f"The run {opponent}", label)
-        return Lineup(players, policy)
+        lineup = Lineup(players, policy)
+        lineup.doubts = _differences(self.config, config, str(opponent))
+        return lineup
 
     def players_of(
         self,

@@ -35,7 +35,9 @@ def env_of(scored: Evaluation) -> str:
     keys += ["env.max_episode_steps"] * (settings.get("env.max_episode_steps", "null") != "null")
     name = labels.describe(settings["env.id"], settings, keys)
     opponents = by_label(listed(scored.settings.get("test_opponent")))[1]
-    return f"{name}, against {' and '.join(opponents)}" if opponents else name
+    steps = scored.settings.get("opponent_steps", {})
+    named = [f"{each} (step {steps[each]:,})" if each in steps else each for each in opponents]
+    return f"{name}, against {' and '.join(named)}" if named else name
 
 
 def mean_as_json(estimate: Estimate) -> dict[str, Any]:

@@ -32,6 +32,11 @@ class EndsUnannounced(toy_games.Turns):
         self.agents = self.agents if self._time < 2 else []
 
 
+class AsksTheGone(toy_games.AtOnce):
+    def step(self, actions):
+        return super().step(actions | {"toy_0": actions["toy_0"]})
+
+
 def changing(place, change):
     class Changed(toy_games.AtOnce):
         def step(self, actions):
@@ -51,6 +56,7 @@ def all_as(value):
     [
         (KeepsOldRewards, r"last\(\) gives toy_\d a reward of .* add up to"),
         (NeverLetsGo, r"step\(None\) has not taken it out"),
+        (AsksTheGone, "looks for 'toy_0', which has ended"),
         (EndsUnannounced, "neither terminated nor truncated"),
         (changing(0, all_as(np.zeros(3, np.float32))), r"toy_0's observation has the shape \(3,\)"),
         (changing(0, all_as(np.full(4, np.nan, np.float32))), "next_obs is not finite"),

@@ -15,9 +15,10 @@ from runner.config.compose import compose
 from runner.config.schema import check_outline
 from runner.envs import Episode
 from runner.launch.build import build
-from runner.training.game_tester import is_zero_sum
+from runner.training.game_doubts import is_zero_sum
 
 DUEL, TIC_TAC_TOE = "env=toy_games:Duel-v0", "env=pettingzoo:classic/tictactoe-v3"
+TEAMS = "env=toy_games:Doubles-v0"
 BRIEF = "policy=random trainer.total_steps=8 trainer.step_per_collect=8"
 DQN = f"policy=dqn {SMALL} policy.lr=0.02 trainer.warmup_steps=20 trainer.batch_size=16"
 
@@ -98,6 +99,49 @@ def test_a_side_wins_only_if_it_beats_every_other():
     assert outcome(0, [4, 0, 0, 2]) == (2, ["draw"])
     assert outcome(1, [9, -9, 1, 2]) == (1, ["loss"])
     assert outcome(2, [0.1, 0.2, 0.15, 0]) == (pytest.approx(0.15), ["draw"])
+
+
+def test_naming_only_one_team_leaves_the_other_a_team():
+    returns = np.array([1, 1, 3, -5], float)
+    for sides in ({"red": [0, 1], "blue": [2, 3]}, {"red": [0, 1]}):
+        assert Pairings("abcd", sides, ["random"]).episode(0, returns, Episode(0, 1)).info["win"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        (f"{DUEL} trainer.episode_per_test=40", None),
+        (f"{DUEL} trainer.episode_per_test=5", "Play a multiple of 2"),
+        (f"{DUEL} agents.test_opening=1", "end within agents.test_opening=1"),
+        (
+            f"{TEAMS} trainer.episode_per_test=12",
+            "a and b always earn the same, yet count as rivals",
+        ),
+        (f"{TEAMS} agents.sides=[[a,b],[c,d]]", None),
+    ],
+)
+def test_scores_that_would_mislead_get_one_warning(settings, warning, caplog):
+    train(DQN, "trainer.total_steps=4", settings)
+    assert [warning in text for text in caplog.messages] == [True] * bool(warning)
+
+
+def test_a_run_with_other_wrappers_is_refused_and_one_with_other_arguments_is_doubted(caplog):
+    wrapped = train(DUEL, BRIEF, "+wrapper.log._target_=toy_games.logged")
+    with pytest.raises(UsageError, match=r"trained with the wrappers \['toy_games.logged'\]"):
+        train(DUEL, BRIEF, f"opponent={wrapped.path}")
+    other = train(DUEL, BRIEF, "+env.kwargs.shared=true")
+    train(DUEL, BRIEF, f"test_opponent={other.path}")
+    assert "plays here with other env.kwargs than in its training" in caplog.text
+
+
+@pytest.mark.slow
+def test_any_opponent_can_be_swept():
+    choices = ["self", "toy_games:highest", ["self", "pool"], toy_games.always]
+    jobs = runner.sweep(words(DUEL, BRIEF, "tracker=[]"), over={"opponent": choices})
+    assert [saved(job)["opponent"] for job in jobs] == [
+        *choices[:3],
+        {"_target_": "toy_games.always"},
+    ]
 
 
 def test_a_game_succeeds_if_all_the_learners_agents_say_so():
@@ -207,7 +251,8 @@ def test_an_opening_varies_the_games_of_two_fixed_players(caplog):
         ("env=CartPole-v1 agents.identity=true", "agents is for an env with several agents"),
         (f"{DUEL} opponent=poll", "Did you mean pool"),
         (f"{DUEL} opponent=some/folder", "does not exist.* It takes self, pool, random"),
-        (f"{DUEL} opponent=toy_games:nobody", "cannot be imported"),
+        (f"{DUEL} opponent=toy_games:nobody", "toy_games has no function nobody"),
+        (f"{DUEL} opponent=nowhere:play", "cannot be imported"),
         (f"{DUEL} opponent=toy_games:logged", r"a function of \(observation, info\)"),
         (f"{DUEL} opponent=toy_games:Kill", "it is a class"),
         (f"{DUEL} opponent=[]", "at least 1 item"),

@@ -181,6 +181,7 @@ def test_agents_may_be_numbers():
     ("settings", "message"),
     [
         ("env=pettingzoo:classic/tictactoe-v2", "Did you mean classic/tictactoe-v3"),
+        ("env=tictactoe_v3", "as in pettingzoo:classic/tictactoe-v3"),
         ("env=toy_games:Turn-v0", "Did you mean Turns-v0"),
         (f"{TURNS} +env.kwargs.agent=2", "env.kwargs do not fit"),
         (f"{TURNS} +env.kwargs.agents=0", "possible_agents must name each agent"),

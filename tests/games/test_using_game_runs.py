@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -102,6 +103,18 @@ def test_evaluate_plays_any_opponent_from_any_side(say):
     assert "repeat themselves" in table
 
 
+def test_an_evaluation_is_tied_to_the_opponents_agent(capsys):
+    path = train(DUEL, DQN, "trainer.total_steps=4").path
+    for total in (8, 12):
+        shutil.rmtree("other", ignore_errors=True)
+        train(
+            DUEL, DQN, f"trainer.total_steps={total} trainer.episode_per_test=0 hydra.run.dir=other"
+        )
+        assert main(["evaluate", str(path), "opponent=other"]) == 0
+        assert f"against other (step {total})" in capsys.readouterr().err
+    assert len(list(path.glob("evaluations/*.json"))) == 2
+
+
 def test_runs_that_were_tested_against_different_opponents_are_not_pooled(say):
     paths = [
         train(DUEL, DQN, f"trainer.total_steps=4 seed={seed} test_opponent={opponent}").path
@@ -125,9 +138,9 @@ def test_a_set_of_players_is_rated(say):
     told = json.loads(say("evaluate", *players, "--episodes 61 --json"))
     assert [row["player"] for row in told["ratings"]] == [players[n] for n in (0, 2, 1)]
     fixed, against_random, _ = told["matches"]
-    assert (fixed["wins"], fixed["draws"], fixed["losses"], fixed["distinct"]) == (61, 0, 0, 2)
+    assert (fixed["wins"], fixed["draws"], fixed["losses"], fixed["distinct"]) == (62, 0, 0, 2)
     assert against_random["losses"] == 0
-    assert against_random["wins"] + against_random["draws"] == 61
+    assert against_random["wins"] + against_random["draws"] == 62
     assert against_random["distinct"] is None
     assert "rating" in say("evaluate", *players[:2], "--episodes 1")
 

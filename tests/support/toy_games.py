@@ -177,6 +177,17 @@ class Differ(Duel):
         return dict.fromkeys(actions, float(list(actions.values()) == [0, 2]))
 
 
+class Doubles(Duel):
+    """Two against two. The pair with the higher sum wins."""
+
+    def __init__(self):
+        super().__init__(agents="abcd")
+
+    def rewards_for(self, actions):
+        lead = float(np.sign(actions["a"] + actions["b"] - actions["c"] - actions["d"]))
+        return {"a": lead, "b": lead, "c": -lead, "d": -lead}
+
+
 class _Logs:
     def __init__(self, env):
         super().__init__(env)
@@ -234,5 +245,5 @@ class Kill:
 
 
 pettingzoo.register("aec", "Turns-v0", Turns)
-for game in (AtOnce, SavedAtOnce, Duel, Differ):
+for game in (AtOnce, SavedAtOnce, Duel, Differ, Doubles):
     pettingzoo.register("parallel", f"{game.__name__}-v0", game)

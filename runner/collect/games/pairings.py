@@ -59,7 +59,10 @@ class Pairings:
         return Episode(scores["return"], whole.length, whole.cut, success, info or None)
 
     def _rivals(self, side: str) -> list[Sequence[int]]:
-        """Return the other sides. An agent that is in none counts as one by itself."""
+        """Return the other sides. Agents in none face a team as one, and one agent singly."""
         seated = {agent for agents in self.sides.values() for agent in agents}
-        rest = [[agent] for agent in range(len(self.names)) if agent not in seated]
-        return [agents for name, agents in self.sides.items() if name != side] + rest
+        rest = [agent for agent in range(len(self.names)) if agent not in seated]
+        others = [agents for name, agents in self.sides.items() if name != side]
+        if rest and len(self.sides[side]) > 1:
+            return [*others, rest]
+        return [*others, *([agent] for agent in rest)]

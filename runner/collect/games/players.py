@@ -61,6 +61,7 @@ class Lineup:
 
     def __init__(self, players: Sequence[Player], frozen: nn.Module | None = None) -> None:
         self.players = players
+        self.doubts: list[str] = []  # reasons why it may not play here as it did in its own run
         self._weights = {} if frozen is None else weights_of(frozen)
 
     def join(self, game: int) -> None:

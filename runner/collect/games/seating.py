@@ -33,7 +33,7 @@ class Seating(Actor):
         opening: int = 0,
     ) -> None:
         self.roster, self.lineups, self.pairings = roster, lineups, pairings
-        self._opening, self._places = opening, {name: n for n, name in enumerate(lineups)}
+        self.opening, self._places = opening, {name: n for n, name in enumerate(lineups)}
         self._players = [(n, p) for n, each in enumerate(lineups.values()) for p in each.players]
         shape = num_games, len(roster.names)
         self._lineup_of = np.zeros(shape, int)  # for each agent of each game
@@ -48,6 +48,7 @@ class Seating(Actor):
         for game in env_ids:
             self.numbers[game], self._steps[game] = self.games, 0
             self.games += 1
+            self._bytes[game] = 0  # so that equal games have equal moves
             self._seat(game)
 
     def _seat(self, game: int) -> None:
@@ -56,7 +57,7 @@ class Seating(Actor):
             for place, player in self._players:
                 player.abandon(player.seats.among(left & (self._lineup_of == place)))
             self._is_open[game] = False
-        if self._steps[game] < self._opening:
+        if self._steps[game] < self.opening:
             self._lineup_of[game] = self._places[OPENING]
             return
         _, opponent = self.pairings.pairing(number := int(self.numbers[game]))
@@ -100,9 +101,9 @@ class Seating(Actor):
         for game, whole in step.episodes.items():
             number, returns = int(self.numbers[game]), turns["returns"][game]
             step.episodes[game] = self.pairings.episode(number, returns, whole)
-        for game in step.env_ids if self._opening else ():
+        for game in step.env_ids if self.opening else ():
             self._steps[game] += 1
-            if self._steps[game] == self._opening:
+            if self._steps[game] == self.opening:
                 self._seat(game)
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Finding an id in PettingZoo's registries, and making a Game of it."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -61,6 +62,11 @@ def refuse_unknown_game(env_id: str) -> None:
     nearest = suggest(name, [each.id for each in specs])
     if game_package_of(env_id) or (module and nearest.startswith("Did")):
         raise UsageError(f"env={env_id}: PettingZoo's registry has no {name}. {nearest}")
+    if not module and re.search(r"_v\d+$", name):
+        raise UsageError(
+            f"env={env_id} is not registered. A game's id has its package and its family, as in "
+            "pettingzoo:classic/tictactoe-v3 or mpe2:mpe/simple_spread-v4."
+        )
 
 
 def make_registered(spec: Any, env_id: str, kwargs: dict[str, Any]) -> Any:

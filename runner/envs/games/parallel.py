@@ -26,7 +26,15 @@ class ParallelGame(Game):
         self._read_state()
 
     def _play(self, actions: dict[Hashable, Any]) -> None:
-        outcome = _dicts(self.played.step(actions), 5, _STEP)
+        try:
+            outcome = _dicts(self.played.step(actions), 5, _STEP)
+        except KeyError as error:
+            if not self._gone.intersection(error.args):
+                raise
+            raise MisfitError(
+                f"step looks for {error}, which has ended and gets no more actions. Take an agent "
+                "out of agents in the step that ends it"
+            ) from error
         observations, rewards, terminations, truncations, infos = outcome
         earned = {agent: self._earn(agent, reward) for agent, reward in rewards.items()}
         present = dict.fromkeys(self.played.agents)
