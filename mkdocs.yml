@@ -40,6 +40,7 @@ nav:
       - Reference: reference.md
   - Examples:
       - Battery: examples/battery.md
+      - Connect four: examples/connect_four.md
       - Maze: examples/maze.md
       - Munchausen DQN: examples/munchausen.md
       - Nim: examples/nim.md

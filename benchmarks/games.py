@@ -1,36 +1,29 @@
-"""Trains on PettingZoo's games with their presets: the tables under "Games" in docs/results.md.
+"""Trains on PettingZoo's games: the tables under "Games" in docs/results.md.
 
 Runs are kept, so a second call carries on where the first one stopped.
 """
 
 import argparse
+import contextlib
 import functools
+import itertools
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pettingzoo
-from game_opponents import spread
 
 import runner
 from runner.deploy.evaluation import evaluate, with_env_settings
 from runner.launch.saved import SavedRun
 from runner.runs.folder import RunFolder
 
-TIC_TAC_TOE, CONNECT_FOUR = (f"pettingzoo:classic/{n}-v3" for n in ("tictactoe", "connect_four"))
-SPREAD = "mpe2:mpe/simple_spread-v4"
+TIC_TAC_TOE, SPREAD = "pettingzoo:classic/tictactoe-v3", "mpe2:mpe/simple_spread-v4"
+CONNECT_FOUR = Path(__file__).parents[1] / "examples/connect_four"
 GAMES, EPISODES = 1000, 300
-THREE_IN_A_ROW = [
-    (0, 1, 2),
-    (3, 4, 5),
-    (6, 7, 8),
-    (0, 3, 6),
-    (1, 4, 7),
-    (2, 5, 8),
-    (0, 4, 8),
-    (2, 4, 6),
-]
+_CELLS = np.arange(9).reshape(3, 3)
+THREE_IN_A_ROW = np.array([*_CELLS, *_CELLS.T, (0, 4, 8), (2, 4, 6)]).tolist()
 
 
 def trained(root: Path, name: str, seed: int, *overrides: str) -> RunFolder:
@@ -77,10 +70,11 @@ def tic_tac_toe(root: Path, seeds: list[int]) -> None:
 def connect_four(root: Path, seeds: list[int]) -> None:
     print("| Seed | Minutes | Opponent | Won | Drew | Lost |\n" + "|---" * 6 + "|")
     for seed in seeds or range(1):
-        run = trained(root, "connect-four", seed, f"env={CONNECT_FOUR}", "policy=ppo")
+        with contextlib.chdir(CONNECT_FOUR):
+            run = trained(root, "connect-four", seed, "experiment=connect_four")
         times = [row["time"] for row in run.result().curves()]
         for depth, counts_lines in ((2, False), (2, True), (4, False)):
-            search = f"_target_:game_opponents.search,depth:{depth},counts_lines:{counts_lines}"
+            search = f"_target_:connect_four.search,depth:{depth},counts_lines:{counts_lines}"
             words = [f"opponent={{{search}}}", f"agents.test_opening={2 * counts_lines}"]
             saved = SavedRun(run)
             games = GAMES if depth == 2 else GAMES // 10
@@ -88,6 +82,22 @@ def connect_four(root: Path, seeds: list[int]) -> None:
             shares = " | ".join(f"{means[key]:.1%}" for key in ("win", "draw", "loss"))
             name = f"Depth {depth}" + ", counting open lines" * counts_lines
             print(f"| {seed} | {(times[-1] - times[0]) / 60:.1f} | {name} | {shares} |", flush=True)
+
+
+def scripted(observation, info, lead=0.2):
+    """Fly to a landmark, by the assignment with the least total distance.
+
+    It aims from where its speed will have taken it in `lead` seconds. Of 0 to 0.6 in steps of
+    0.1, that default scored best.
+    """
+    velocity, landmarks = observation[:2], observation[4:10].reshape(3, 2)
+    me = int(info["agent"][-1])
+    agents = np.insert(observation[10:14].reshape(2, 2), me, 0, axis=0)
+    distances = np.linalg.norm(agents[:, None] - landmarks, axis=-1)
+    order = min(itertools.permutations(range(3)), key=lambda each: distances[range(3), each].sum())
+    way = landmarks[order[me]] - lead * velocity
+    axis = int(np.abs(way).argmax())
+    return 0 if abs(way[axis]) < 0.03 else 1 + 2 * axis + int(way[axis] > 0)
 
 
 def mean_return(act) -> float:
@@ -106,7 +116,7 @@ def simple_spread(root: Path, seeds: list[int]) -> None:
     import mpe2  # noqa: F401  (it registers the env)
 
     rng = np.random.default_rng(0)
-    low, high = mean_return(lambda *_: int(rng.integers(5))), mean_return(spread)
+    low, high = mean_return(lambda *_: int(rng.integers(5))), mean_return(scripted)
     print(f"Random play scores {low:.2f}, and the scripted controller {high:.2f}.\n")
     print("| Critic | Seed | Return | Of the way | Minutes |\n" + "|---" * 5 + "|")
     for seed in seeds or range(2):

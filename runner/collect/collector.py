@@ -65,7 +65,9 @@ class Collector:
         self._dispatcher = None
         if isinstance(envs, StaggeredPool):
             self._dispatcher = Dispatcher(envs, self._unstarted, self._begin, self._choose)
-        elif isinstance(envs, BlockingPool):  # a game's seats are neither: their Player steps them
+        elif isinstance(
+            envs, BlockingPool
+        ):  # a game's seats are neither: their SeatPlayer steps them
             self._blocking = envs
 
     @property

@@ -50,9 +50,8 @@ def observations_for(policy: Policy, file: Path) -> Array:
 def _copes_with(policy: Policy, record: Array) -> bool:
     """Return whether no network gives a NaN for it, which a choice of action might hide."""
     outputs: list[Any] = []
-    hooks = [
-        m.register_forward_hook(lambda *call: outputs.append(call[2])) for m in policy.children()
-    ]
+    networks = (policy.policy if isinstance(policy, Seated) else policy).children()
+    hooks = [each.register_forward_hook(lambda *call: outputs.append(call[2])) for each in networks]
     try:
         action = Agent(policy).act(as_value(policy.observation_space, record))
     except (IndexError, RuntimeError, ValueError):

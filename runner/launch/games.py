@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.collect.games.pairings import SELF, Pairings
 from runner.collect.games.past_selves import PastSelves
-from runner.collect.games.players import Lineup, Player
+from runner.collect.games.players import Lineup, SeatPlayer
 from runner.collect.games.seating import Seating
 from runner.collect.games.seats import SeatPool
 from runner.config.games import agent_settings, game_defaults, listed
@@ -27,7 +27,7 @@ from runner.launch.game_tests import as_setting, roster_in, seats_needed, with_t
 from runner.launch.groups import groups_of, inputs_of, sides_of, trained_groups
 from runner.launch.opponents import POOL, Venue, by_label
 from runner.launch.rewards import build_rewards
-from runner.policies.team import joint_space, members_of
+from runner.policies.groups import joint_space, members_of
 from runner.replay.buffer import Buffer
 from runner.replay.hindsight import HindsightBuffer
 from runner.training.collecting import CollectingTrainer
@@ -130,7 +130,9 @@ def game_trainer(
         suffix = f"/{name}" * (len(pools) > 1)
         parts.rewards |= {key + suffix: each for key, each in own.rewards.items()}
         parts.buffer = None if suffix else own.buffer
-    lineups = {SELF: Lineup([Player(each.collector, each._random) for each in members.values()])}
+    lineups = {
+        SELF: Lineup([SeatPlayer(each.collector, each._random) for each in members.values()])
+    }
     _, theirs = seats_needed(sides, order, roster)
     for label, opponent in opponents.items():
         if label == POOL:

@@ -14,7 +14,7 @@ import torch
 
 from runner.collect.actors import PolicyActor
 from runner.collect.games.pairings import SELF
-from runner.collect.games.players import Lineup, Player
+from runner.collect.games.players import Lineup, SeatPlayer
 from runner.collect.games.scripted import ScriptedActor
 from runner.collect.games.seating import OPENING
 from runner.collect.games.seats import SeatPool
@@ -35,8 +35,8 @@ from runner.launch.policies import load_policy
 from runner.launch.saved import SavedRun
 from runner.policies.acting import acting_space
 from runner.policies.base import Policy
+from runner.policies.groups import members_of
 from runner.policies.random import Random
-from runner.policies.team import members_of
 from runner.runs.archive import load_tree
 
 POOL, RANDOM = "pool", "random"
@@ -179,7 +179,9 @@ class Venue:
             function, name = _function_of(opponent, "opponent"), _target_of(opponent)
             return Lineup(
                 [
-                    Player.without_store(seats, ScriptedActor(function, name, seats, self.roster))
+                    SeatPlayer.without_store(
+                        seats, ScriptedActor(function, name, seats, self.roster)
+                    )
                     for seats in self._seats_by_kind()
                 ]
             )
@@ -199,7 +201,7 @@ class Venue:
         needed: Collection[int],
         whose: str,
         label: str | None = None,
-    ) -> list[Player]:
+    ) -> list[SeatPlayer]:
         """Return a trained policy's players, which do not explore. Another run's has a label."""
         groups, players = trained_groups(config, self.roster, whose), []
         if lacking := set(needed).difference(*groups.values()):
@@ -209,7 +211,7 @@ class Venue:
             self._check_fit(member, seats, whose)
             graph = label and f"{'opponent' if self.noise else 'tested'}-{label}-{name}"
             actor = PolicyActor(member, seats.num_envs, self.engine, None, graph)
-            players.append(Player.without_store(seats, actor))
+            players.append(SeatPlayer.without_store(seats, actor))
         return players
 
     def _check_fit(self, policy: Policy, seats: SeatPool, whose: str) -> None:
@@ -228,8 +230,8 @@ class Venue:
         pairs = zip(roster.kinds, inputs, strict=True)
         return [SeatPool(roster, kind, self.num_games, each) for kind, each in pairs]
 
-    def _at_random(self, seats: SeatPool) -> Player:
+    def _at_random(self, seats: SeatPool) -> SeatPlayer:
         with torch.device(self.engine.device):
             random = Random(seats.observation_space, seats.action_space)
         actor = PolicyActor(random, seats.num_envs, self.engine, self.noise)
-        return Player.without_store(seats, actor)
+        return SeatPlayer.without_store(seats, actor)

@@ -18,8 +18,8 @@ from runner.launch.groups import inputs_of, is_of_game
 from runner.launch.saved import SavedRun
 from runner.nets.encoders import Unmasked
 from runner.policies.base import Policy
+from runner.policies.groups import GroupPolicies, members_of
 from runner.policies.seated import Seated
-from runner.policies.team import Team, members_of
 from runner.runs.archive import DamagedError, load_tree
 from runner.training.policy_state import PolicyState
 
@@ -38,13 +38,13 @@ def build_policy(
 ) -> Policy:
     """Return a new policy in eval mode. Its weights are drawn from torch's global generator.
 
-    For a game with several groups it is a Team, and the spaces are Dicts of the groups'.
+    For a game with several groups it is a GroupPolicies, and the spaces are Dicts of the groups'.
     """
     if not is_of_game(config) or len(groups := config["agents"]["groups"]) == 1:
         return _build_one(config, observation_space, action_space, device)
     seen, actions = children(observation_space) or {}, children(action_space) or {}
-    team = Team({name: _build_one(config, seen[name], actions[name], device) for name in groups})
-    return team.eval()
+    members = {name: _build_one(config, seen[name], actions[name], device) for name in groups}
+    return GroupPolicies(members).eval()
 
 
 def _build_one(

@@ -16,7 +16,7 @@ from runner.launch.policy_checks import check_new_policy
 from runner.launch.saved import SavedRun
 from runner.launch.warm_start import init_from
 from runner.policies import Policy
-from runner.policies.team import members_of
+from runner.policies.groups import members_of
 from runner.training.loop import Loop
 
 log = logging.getLogger(__name__)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.config import changes
 from runner.config.compose import Job, compose
+from runner.config.games import game_defaults
 from runner.config.later_keys import later_keys
 from runner.config.overrides import key_of, quoted
 from runner.config.passwords import with_passwords
@@ -151,6 +152,10 @@ def resumed_config(run: SavedRun, overrides: Sequence[str]) -> tuple[Config, lis
     repeated += [w for w in overrides if key_of(w) == "hydra.run.dir" and _names(w, run.folder)]
     # An env's argument that is a dict was merged into that of a file, and would now replace it.
     repeated += [w for w in overrides if w in original and ".kwargs." in key_of(w)]
+    # A game's groups and opponents have been spelled out since.
+    repeated += [
+        w for w in overrides if w in original and key_of(w).split(".")[0] in game_defaults()
+    ]
     own_envs.refuse_another_version(original, overrides)
     config, changed = with_changes(config, [word for word in overrides if word not in repeated])
     changes.check_resumable(changed)

@@ -11,7 +11,7 @@ from runner.launch.saved import SavedRun
 from runner.nets.optimizers import Optimizer
 from runner.nets.target import Target
 from runner.policies import Policy
-from runner.policies.team import members_of
+from runner.policies.groups import members_of
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ import torch
 import yaml
 from helpers import SMALL, TIMED, cli, interrupted, report, resume, train
 
+from runner import UsageError
 from runner.runs.archive import load_tree
 from runner.runs.checkpoints import Checkpoints
 from runner.runs.folder import RunFolder
@@ -83,6 +84,14 @@ def test_a_kill_in_the_middle_of_a_game_resumes_exactly_with_the_pool(policy, co
 def test_an_interrupted_run_resumes_exactly(settings):
     resumed = resume(interrupted(95, *SHORT, settings))
     assert_same_games(resumed.path, train(*SHORT, settings).path)
+
+
+def test_a_resume_takes_the_first_command_again_but_no_other_opponent():
+    run = (AT_ONCE, PPO, *SHORT, "agents.groups=each opponent=[random] trainer.total_steps=35")
+    path = train(*run).path
+    assert resume(path, *run, "trainer.total_steps=70").env_steps == 70
+    with pytest.raises(UsageError, match="opponent cannot change in a resume"):
+        resume(path, "opponent=pool")
 
 
 def test_an_opponent_stays_as_it_was_though_its_own_run_has_changed():

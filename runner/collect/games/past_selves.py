@@ -8,13 +8,13 @@ import numpy as np
 from torch import Tensor
 
 from runner.collect.actors import Actions, Actor, PolicyActor
-from runner.collect.games.players import Lineup, Player, weights_of
+from runner.collect.games.players import Lineup, SeatPlayer, weights_of
 from runner.collect.games.seats import SeatPool
 from runner.core.noise import Noise
 from runner.core.spaces import Array
 from runner.engine.graphs import Engine
 from runner.policies.base import Policy
-from runner.policies.team import members_of
+from runner.policies.groups import members_of
 
 
 class PastSelves(Lineup):
@@ -45,7 +45,7 @@ class PastSelves(Lineup):
         players = []
         for (name, pool), member in zip(seats.items(), members_of(slot).values(), strict=True):
             self._actors.append(PolicyActor(member, pool.num_envs, engine, noise, f"pool-{name}"))
-            players.append(Player.without_store(pool, _SlotActor(self, self._actors[-1], pool)))
+            players.append(SeatPlayer.without_store(pool, _SlotActor(self, self._actors[-1], pool)))
         self.in_game = np.zeros(players[0].seats.game_of[-1] + 1, int)  # each one's snapshot
         super().__init__(players)
 

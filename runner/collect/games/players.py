@@ -13,7 +13,7 @@ from runner.core.spaces import Array
 from runner.nets.optimizers import Optimizer
 
 
-class Player:
+class SeatPlayer:
     """Acts in the seats of a collector's SeatPool, and hands it each row once that is complete.
 
     `random` is the actor of a warm-up.
@@ -25,7 +25,7 @@ class Player:
         self.actor, self._random = collector.actor, random
 
     @classmethod
-    def without_store(cls, seats: SeatPool, actor: Actor) -> "Player":
+    def without_store(cls, seats: SeatPool, actor: Actor) -> "SeatPlayer":
         """Return a player from whose rows nothing learns."""
         collector = Collector(seats, actor)
         collector.bounds.is_on = False
@@ -59,7 +59,7 @@ class Lineup:
     `frozen` holds their weights, if those come from outside the run and are saved with it.
     """
 
-    def __init__(self, players: Sequence[Player], frozen: nn.Module | None = None) -> None:
+    def __init__(self, players: Sequence[SeatPlayer], frozen: nn.Module | None = None) -> None:
         self.players = players
         self.doubts: list[str] = []  # reasons why it may not play here as it did in its own run
         self._weights = {} if frozen is None else weights_of(frozen)

@@ -8,10 +8,10 @@ from torch import nn
 from runner.policies.base import Policy, Space
 
 
-class Team(Policy):
+class GroupPolicies(Policy):
     """Holds a policy for each group, so that they are saved, checked and compiled together.
 
-    `team[name]` is a group's policy. Its spaces are Dicts of theirs. It does not act itself.
+    A group's name indexes its policy. Its spaces are Dicts of theirs, and it does not act itself.
     """
 
     def __init__(self, members: Mapping[str, Policy]) -> None:
@@ -28,12 +28,12 @@ class Team(Policy):
 
 
 def joint_space(of_groups: Mapping[str, Space]) -> Space:
-    """Return the space of the policy for these groups: a Team's, or with one group its own."""
+    """Return the space of the policy for these groups: Dicts, or with one group its own."""
     return spaces.Dict(dict(of_groups)) if len(of_groups) > 1 else next(iter(of_groups.values()))
 
 
 def members_of(policy: Policy) -> dict[str, Policy]:
-    """Return a Team's policies by their groups' names, and any other policy under no name."""
-    if not isinstance(policy, Team):
+    """Return the groups' policies by their names, and a single policy under no name."""
+    if not isinstance(policy, GroupPolicies):
         return {"": policy}
     return dict(zip(policy._names, policy.groups, strict=True))  # type: ignore[arg-type]

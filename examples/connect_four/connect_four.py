@@ -1,8 +1,10 @@
-"""Scripted players that the agents of benchmarks/games.py are measured against."""
+"""For connect four: an encoder of its board, and a search to test against."""
 
 import itertools
 
 import numpy as np
+import torch
+from torch import nn
 
 ROWS, COLUMNS = 6, 7
 _CELLS = np.arange(ROWS * COLUMNS).reshape(ROWS, COLUMNS)
@@ -19,8 +21,28 @@ _WIN = 10_000
 _WORTH = np.array([0, 1, 4, 16, _WIN])  # of a line that is still open, by the pieces in it
 
 
+class Board(nn.Module):
+    """Finds patterns in each window of 4 by 4, and sums up those around each cell.
+
+    A third plane, of ones, tells an empty cell from the padding.
+    """
+
+    def __init__(self, observation_space, patterns=48, per_cell=4):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(3, patterns, 4, padding=2),
+            nn.ReLU(),
+            nn.Conv2d(patterns, per_cell, 4, padding=1),
+            nn.Flatten(),
+        )
+
+    def forward(self, obs):
+        planes = obs["observation"].float().movedim(-1, 1)
+        return self.layers(torch.cat([planes, torch.ones_like(planes[:, :1])], 1))
+
+
 def search(observation, info, depth=2, counts_lines=False):
-    """Connect four: minimax over so many moves, of either side. Ties are broken at random.
+    """Minimax over so many moves, of either side. Ties are broken at random.
 
     At depth 2 it takes a win, and gives none away if it can help it. With `counts_lines`, it
     also prefers boards on which it has more pieces in open lines.
@@ -49,19 +71,3 @@ def _score_of_move(board, column, depth, counts_lines):
         return 0
     own, other = (lines == 1).sum(1), (lines == -1).sum(1)
     return int(_WORTH[own[other == 0]].sum() - _WORTH[other[own == 0]].sum())
-
-
-def spread(observation, info, lead=0.2):
-    """simple_spread: fly to a landmark, by the assignment with the least total distance.
-
-    It aims from where its speed will have taken it in `lead` seconds. Of 0 to 0.6 in steps of
-    0.1, that default scored best.
-    """
-    velocity, landmarks = observation[:2], observation[4:10].reshape(3, 2)
-    me = int(info["agent"][-1])
-    agents = np.insert(observation[10:14].reshape(2, 2), me, 0, axis=0)
-    distances = np.linalg.norm(agents[:, None] - landmarks, axis=-1)
-    order = min(itertools.permutations(range(3)), key=lambda each: distances[range(3), each].sum())
-    way = landmarks[order[me]] - lead * velocity
-    axis = int(np.abs(way).argmax())
-    return 0 if abs(way[axis]) < 0.03 else 1 + 2 * axis + int(way[axis] > 0)
