@@ -44,7 +44,6 @@ TUNED_ON_FIRST_SEEDS = (
     "trpo/Pendulum-v1",
     "dqn/MountainCar-v0",
     "ppo/LunarLanderContinuous-v3",
-    "sac/LunarLanderContinuous-v3",
     "crossq/BipedalWalker-v3",
 )
 
