@@ -69,7 +69,7 @@ def tic_tac_toe(root: Path, seeds: list[int]) -> None:
 
 def connect_four(root: Path, seeds: list[int]) -> None:
     print("| Seed | Minutes | Opponent | Won | Drew | Lost |\n" + "|---" * 6 + "|")
-    for seed in seeds or range(1):
+    for seed in seeds or [1]:
         with contextlib.chdir(CONNECT_FOUR):
             run = trained(root, "connect-four", seed, "experiment=connect_four")
         times = [row["time"] for row in run.result().curves()]

@@ -10,7 +10,7 @@ import yaml
 from helpers import cli, report
 
 from runner.config.compose import compose
-from runner.config.later_keys import python_defaults
+from runner.config.later_keys import later_keys, python_defaults
 from runner.config.schema import check_outline
 from runner.config.targets import prepare
 
@@ -83,3 +83,11 @@ def test_stored_work_keeps_its_behaviour_under_a_new_key(next_version):
     assert "ppo gain=1.0 3 1,200" in table
     assert "ppo gain=2.0 1 1,200" in table
     assert "gain: 3" in cli("resume=sweep/0 policy.gain=3 --cfg job", **next_version).stdout
+
+
+def test_a_section_that_is_there_only_if_given_is_no_later_key():
+    """A sweep drops later keys from its jobs, but its first job merely chose not to have these."""
+    plain = check_outline(compose(["env=X", "policy=ppo"]).config)
+    given = ["reward=[rnd]", "opponent=random", "agents.identity=true", "+env.curriculum.level=1"]
+    rich = check_outline(compose(["env=X", "policy=ppo", "buffer=uniform", *given]).config)
+    assert later_keys(rich, plain) == {}

@@ -57,7 +57,8 @@ def _defaults_in(group: str) -> dict[str, Any]:
 def later_keys(config: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
     """Return the keys of `config` that `saved` is too old to have, with their Python defaults."""
     known = keys_of(saved)
-    absent = sorted(keys_of(config) - known)
+    # A config of any age lacks these unless they are given.
+    absent = sorted(keys_of(config) - known - schema.ONLY_IF_GIVEN - {"env.curriculum"})
     return python_defaults(key for key in absent if key.rpartition(".")[0] in {"", *known})
 
 

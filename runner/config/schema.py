@@ -67,7 +67,7 @@ class TestEnvSettings(Settings):
 
 
 SECTIONS: dict[str, type[Settings]] = {"": TopLevel, "engine": EngineSettings, "env": EnvSettings}
-_ONLY_IF_GIVEN = {*GROUPS, "test_env", "curriculum", "agents", *OPPONENT_KEYS}
+ONLY_IF_GIVEN = {*GROUPS, "test_env", "curriculum", "agents", *OPPONENT_KEYS}
 
 
 def check_outline(config: Config) -> Config:
@@ -75,7 +75,7 @@ def check_outline(config: Config) -> Config:
     for name, schema in SECTIONS.items():
         section = config[name] if name else config
         checked = schema.check(section, name)
-        section |= {k: v for k, v in checked if k in section or k not in _ONLY_IF_GIVEN}
+        section |= {k: v for k, v in checked if k in section or k not in ONLY_IF_GIVEN}
     if given := config.get("test_env"):
         given |= {k: v for k, v in TestEnvSettings.check(given, "test_env") if k in given}
     if "agents" in config:

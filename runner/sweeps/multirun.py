@@ -13,6 +13,7 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from runner.config.compose import job_in, without_hydra
+from runner.config.games import without_unused
 from runner.config.later_keys import later_keys
 from runner.config.messages import plain_errors
 from runner.config.overrides import is_hydras, key_of, prepared
@@ -112,5 +113,6 @@ def with_callback(plan: Plan, name: str, section: dict[str, Any]) -> Plan:
 
 
 def _digest(whole: DictConfig, left_out: Iterable[str]) -> str:
-    text = redact(repr(as_digested(without_keys(_plain(whole), ["hydra", *left_out]))))
+    config = without_unused(without_keys(_plain(whole), ["hydra", *left_out]))
+    text = redact(repr(as_digested(config)))
     return hashlib.sha256(text.encode()).hexdigest()

@@ -144,6 +144,16 @@ def test_any_opponent_can_be_swept():
     ]
 
 
+@pytest.mark.slow
+def test_a_studys_later_trials_keep_settings_that_its_first_left_at_their_defaults():
+    study = "hydra/sweeper=optuna hydra.sweeper.n_trials=6 hydra.sweeper.n_jobs=1 tracker=[]"
+    jobs = runner.sweep(words(DUEL, BRIEF, study), over={"agents.pool_size": [10, 3]})
+    asked = [yaml.safe_load((job.path / "run.json").read_text())["overrides"] for job in jobs]
+    sizes = [saved(job)["agents"]["pool_size"] for job in jobs]
+    assert all(f"agents.pool_size={n}" in each for n, each in zip(sizes, asked, strict=True))
+    assert 3 in sizes[sizes.index(10) :]
+
+
 def test_a_game_succeeds_if_all_the_learners_agents_say_so():
     pairings = Pairings("ab", {"a": [0], "b": [1]}, ["random", "self"])
     whole = Episode(0, 1, info={"a/is_success": 1.0, "b/is_success": 0.0})

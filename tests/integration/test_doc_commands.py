@@ -29,6 +29,7 @@ SMALLER = {
     r"--(steps|episodes) \d+": r"--\1 20",
     r"hydra/sweeper=optuna": r"\g<0> hydra.sweeper.n_trials=1",
     r"env=ALE/\S+ policy=(dqn|rainbow)": r"\g<0> buffer.size=100",
+    r"env=pettingzoo:\S+ policy=\S+|experiment=connect_four": r"\g<0> collector.num_envs=2",
     r"my_envs:": "maze:",
     r"\b(RUN|SWEEP)\b": r"outputs/\1",
 }
