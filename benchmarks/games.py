@@ -69,7 +69,7 @@ def tic_tac_toe(root: Path, seeds: list[int]) -> None:
 
 def connect_four(root: Path, seeds: list[int]) -> None:
     print("| Seed | Minutes | Opponent | Won | Drew | Lost |\n" + "|---" * 6 + "|")
-    for seed in seeds or [1]:
+    for seed in seeds or [0]:
         with contextlib.chdir(CONNECT_FOUR):
             run = trained(root, "connect-four", seed, "experiment=connect_four")
         times = [row["time"] for row in run.result().curves()]
@@ -119,7 +119,7 @@ def simple_spread(root: Path, seeds: list[int]) -> None:
     low, high = mean_return(lambda *_: int(rng.integers(5))), mean_return(scripted)
     print(f"Random play scores {low:.2f}, and the scripted controller {high:.2f}.\n")
     print("| Critic | Seed | Return | Of the way | Minutes |\n" + "|---" * 5 + "|")
-    for seed in seeds or range(2):
+    for seed in seeds or [0]:
         for name, hidden in (("central", "[state]"), ("own", "null")):
             words = f"env={SPREAD}", "policy=ppo", f"policy.critic_only={hidden}"
             run = trained(root, f"spread-{name}", seed, *words)

@@ -27,7 +27,7 @@ class Board(nn.Module):
     A third plane, of ones, tells an empty cell from the padding.
     """
 
-    def __init__(self, observation_space, patterns=48, per_cell=8):
+    def __init__(self, observation_space, patterns=48, per_cell=4):
         super().__init__()
         self.layers = nn.Sequential(
             nn.Conv2d(3, patterns, 4, padding=2),

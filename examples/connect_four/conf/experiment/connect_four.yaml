@@ -13,7 +13,7 @@ buffer:
 policy:
   encoder:
     _target_: connect_four.Board
-  hidden_sizes: [256]
+  hidden_sizes: [128]
   lr: lin_1.5e-3
   gamma: 0.85 # so that threats, which are a few moves off, stand out
   n_step: 1
@@ -22,8 +22,8 @@ policy:
   target_update: 200
 
 trainer:
-  total_steps: 2_200_000
+  total_steps: 2_400_000
   update_per_step: 0.0625
   batch_size: 128
-  step_per_epoch: 200_000
-  episode_per_test: 400
+  step_per_epoch: 300_000
+  episode_per_test: 300
