@@ -55,11 +55,8 @@ def resolved(opponent: Opponent, key: str) -> Opponent:
         run = SavedRun.find(str(opponent))
     except UsageError as error:
         near = suggest(str(opponent), WORDS)
-        cure = (
-            near
-            if near.startswith("Did")
-            else "It takes self, pool, random, a run or MODULE:FUNCTION."
-        )
+        forms = "It takes self, pool, random, a run or MODULE:FUNCTION."
+        cure = near if near.startswith("Did") else forms
         raise UsageError(f"{key}: {error} {cure}") from error
     return str(run.checkpoint or run.folder.path)
 
@@ -102,9 +99,8 @@ def _is_function(opponent: Opponent) -> bool:
 
 
 def _target_of(function: Opponent) -> str:
-    return str(function.get("_target_") if isinstance(function, dict) else function).replace(
-        ":", "."
-    )
+    path = function.get("_target_") if isinstance(function, dict) else function
+    return str(path).replace(":", ".")
 
 
 def _function_of(opponent: Opponent, key: str) -> Any:

@@ -48,9 +48,9 @@ class GameTester(BaseTester):
                 digests[game] = xxh3_64_intdigest(content, digests[game])
             for game, episode in step.episodes.items():
                 returns = seating.roster.turns(self.envs.rows["next_obs"])["returns"][game]
-                pairing = seating.pairings.pairing(int(seating.numbers[game]))
-                course = digests.pop(game), episode.length, returns.tolist()
-                self.played.append(PlayedGame(*pairing, *course))
+                side, opponent = seating.pairings.pairing(int(seating.numbers[game]))
+                digest, length = digests.pop(game), episode.length
+                self.played.append(PlayedGame(side, opponent, digest, length, returns.tolist()))
 
         return GameCollector(self.envs, seating, watch)
 
