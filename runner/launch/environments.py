@@ -21,7 +21,7 @@ from runner.core.spaces.sizes import check_size
 from runner.core.trees import with_values
 from runner.envs.commands import Command
 from runner.envs.factory import EnvFactory
-from runner.envs.games.making import registered_game
+from runner.envs.games.making import is_in_both_registries, registered_game
 from runner.envs.pools.base import Pool, SyncPool
 from runner.envs.pools.native import NativePool
 from runner.envs.pools.processes import SubprocessPool
@@ -166,6 +166,11 @@ def envs_for_training(config: Config, seed: int) -> tuple[Pool, Config]:
         log.warning(
             f"The time limit of {limits[0]} has no effect, since the env's own is {limits[-1]}. "
             "env.max_episode_steps raises that."
+        )
+    if is_in_both_registries(name := config["env"]["id"].rpartition(":")[2]):
+        log.warning(
+            f"Gymnasium and PettingZoo both have a {name}, and this run has Gymnasium's. To train "
+            "on the game, register it under another id."
         )
     return pool, config
 

@@ -24,7 +24,7 @@ from runner.core.spaces.roster import Roster
 from runner.core.streams import Stream, spawn_seed
 from runner.envs.pools.base import Pool
 from runner.launch.game_tests import as_setting, roster_in, seats_needed, with_test_opponent
-from runner.launch.groups import groups_of, inputs_of, sides_of, trained_groups
+from runner.launch.groups import groups_of, inputs_of_group, sides_of, trained_groups
 from runner.launch.opponents import POOL, Venue, by_label
 from runner.launch.rewards import build_rewards
 from runner.policies.groups import joint_space, members_of
@@ -90,12 +90,7 @@ def _refuse_what_needs_one_agent(config: Config) -> None:
 def policy_spaces(config: Config, roster: Roster) -> tuple[Space, Space]:
     """Return the observation and action spaces of a settled config's policy."""
     groups = trained_groups(config, roster, "The run")
-    seen = {
-        name: inputs_of(
-            config, roster.observation_spaces[own[0]], len(own), roster.state_space
-        ).space
-        for name, own in groups.items()
-    }
+    seen = {name: inputs_of_group(config, roster, own).space for name, own in groups.items()}
     actions = {name: roster.action_spaces[own[0]] for name, own in groups.items()}
     return joint_space(seen), joint_space(actions)
 

@@ -77,6 +77,11 @@ def inputs_of(config: Config, own: Space, size: int, state: Space | None = None)
     return SeatInputs(own, identities, wants_state(config) and lacks_state(own), state)
 
 
+def inputs_of_group(config: Config, roster: Roster, agents: list[int]) -> SeatInputs:
+    """Return what the config's policy observes as one of these agents, which share it."""
+    return inputs_of(config, roster.observation_spaces[agents[0]], len(agents), roster.state_space)
+
+
 def as_label(text: str) -> str:
     """Return the text as a part of a metric's name."""
     return re.sub(r"[^\w-]+", "_", text, flags=re.ASCII).strip("_")[:60] or "unnamed"

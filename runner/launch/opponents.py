@@ -30,7 +30,7 @@ from runner.core.spaces.hiding import space_without
 from runner.core.spaces.roster import Roster
 from runner.core.spaces.seat_inputs import SeatInputs
 from runner.engine.graphs import Engine
-from runner.launch.groups import inputs_of, is_of_game, trained_groups, unique_label
+from runner.launch.groups import inputs_of_group, is_of_game, trained_groups, unique_label
 from runner.launch.policies import load_policy
 from runner.launch.saved import SavedRun
 from runner.policies.acting import acting_space
@@ -160,12 +160,11 @@ class Venue:
 
     def seats_of(self, config: Config, groups: Mapping[str, list[int]]) -> dict[str, SeatPool]:
         """Return each group's seats, with the inputs that the config's policy takes."""
-        roster, pools = self.roster, {}
-        for name, agents in groups.items():
-            own = roster.observation_spaces[agents[0]]
-            inputs = inputs_of(config, own, len(agents), roster.state_space)
-            pools[name] = SeatPool(roster, agents, self.num_games, inputs)
-        return pools
+        roster = self.roster
+        return {
+            name: SeatPool(roster, agents, self.num_games, inputs_of_group(config, roster, agents))
+            for name, agents in groups.items()
+        }
 
     def lineup(self, opponent: Opponent, label: str, needed: Collection[int]) -> Lineup:
         """Return the lineup of `random`, a function or a run, for the `needed` agents."""

@@ -16,6 +16,7 @@ from typing import Any, Literal
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from runner.config.games import terms_of_tests
 from runner.config.overrides import prepared
 from runner.config.sweeps.pruning import is_behind
 from runner.config.sweeps.study import Study
@@ -155,12 +156,9 @@ class OptunaSearch:
             raise UsageError("Tuning goes by the tests. Set trainer.episode_per_test above 0.")
         if number and goal != self.goal:
             raise UsageError(f"Trial {number} has another trainer.best_metric or best_mode than 0.")
-        if number and not self._has_warned and _tested_on(plans[0]) != _tested_on(self._first):
+        if number and not self._has_warned and (doubt := _unequal_tests(plans[0], self._first)):
             self._has_warned = True
-            log.warning(
-                "The trials are tested on different envs, so the study will favour the easiest. "
-                "Give test_env one value of each setting of the env that is searched."
-            )
+            log.warning(doubt)
         if bars := self._bars(trainer, _complete(earlier)):
             pruner = {"_target_": "runner.config.sweeps.Pruner", "bars": bars, "mode": goal.mode}
             plans[0] = with_callback(plans[0], "pruner", pruner)
@@ -231,8 +229,20 @@ def _goal_of(job: JobFiles) -> Goal:
     return Goal.of(job.plan().config()["trainer"])
 
 
-def _tested_on(plan: Plan) -> dict[str, Any]:
-    return dict(as_tested(plan.config())["env"])
+def _unequal_tests(*plans: Plan) -> str | None:
+    """Return a warning if the tests of two trials differ, so that their scores do not compare."""
+    one, other = (plan.config() for plan in plans)
+    if as_tested(one)["env"] != as_tested(other)["env"]:
+        return (
+            "The trials are tested on different envs, so the study will favour the easiest. "
+            "Give test_env one value of each setting of the env that is searched."
+        )
+    if terms_of_tests(one) != terms_of_tests(other):
+        return (
+            "The trials' tests are different games, so the study will favour the easiest. Give "
+            "test_opponent, agents.sides and agents.test_opening one value each."
+        )
+    return None
 
 
 def _direction(goal: Goal) -> Literal["maximize", "minimize"]:

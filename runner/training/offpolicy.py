@@ -1,5 +1,6 @@
 """Collect into a replay buffer, and update at a fixed ratio."""
 
+import logging
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
@@ -24,6 +25,8 @@ from runner.training.offline import prepare_dataset
 from runner.training.online import OnlineTrainer
 from runner.training.replay_learner import ReplayLearner
 from runner.training.trainer import Parts
+
+log = logging.getLogger(__name__)
 
 _MOST_IN_PYTHON = 256  # env steps at a time, since an env may turn slow, and Ctrl-C must wait
 
@@ -51,6 +54,11 @@ class OffPolicyTrainer(OnlineTrainer):
         # In floats, 0.29 * 100 is just under 29.
         ratio = Fraction(update_per_step).limit_denominator(10**9)
         self._updates, self._per_steps = ratio.as_integer_ratio()
+        if update_per_step and not self._updates_due(self.total_steps):
+            log.warning(
+                f"This run ends before its first update, so it learns nothing. Its warm-up takes "
+                f"{warmup_steps:,} steps, and trainer.total_steps is {self.total_steps:,}."
+            )
         self._buffer.declare(self.actor.blank_extras)
         prior_data = parts.dataset if getattr(self.policy, "_needs_dataset", False) else None
         if prior_data is not None:

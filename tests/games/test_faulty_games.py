@@ -71,10 +71,10 @@ def all_as(value):
     ],
 )
 def test_a_breach_is_named(kind, message, monkeypatch):
-    spec = pettingzoo.EnvSpec("Faulty-v0", kind)
-    monkeypatch.setitem(pettingzoo.aec_registry, "Faulty-v0", spec)
+    spec = pettingzoo.EnvSpec("FaultyGame-v0", kind)
+    monkeypatch.setitem(pettingzoo.aec_registry, "FaultyGame-v0", spec)
     with pytest.raises(TrainingError, match=message):
-        train("env=Faulty-v0", RUN)
+        train("env=FaultyGame-v0", RUN)
 
 
 class ListsTheGone(toy_games.AtOnce):

@@ -154,6 +154,16 @@ def test_a_studys_later_trials_keep_settings_that_its_first_left_at_their_defaul
     assert 3 in sizes[sizes.index(10) :]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("tests", ["", "test_opponent=random"])
+def test_a_study_warns_if_its_trials_are_tested_against_different_opponents(tests, capfd):
+    study = "hydra/sweeper=optuna hydra.sweeper.n_trials=4 hydra.sweeper.n_jobs=1 tracker=[]"
+    choices = ["self", "toy_games:highest"]
+    jobs = runner.sweep(words(DUEL, BRIEF, study, tests), over={"opponent": choices})
+    assert {saved(job)["opponent"] for job in jobs} == set(choices)
+    assert capfd.readouterr().err.count("tests are different games") == (not tests)
+
+
 def test_a_game_succeeds_if_all_the_learners_agents_say_so():
     pairings = Pairings("ab", {"a": [0], "b": [1]}, ["random", "self"])
     whole = Episode(0, 1, info={"a/is_success": 1.0, "b/is_success": 0.0})

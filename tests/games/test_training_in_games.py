@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -10,6 +11,7 @@ import toy_games
 import yaml
 from contract import CASES, POLICIES, needs_dataset, small
 from helpers import SMALL, curve, train
+from toys import Counter
 
 import runner
 from runner import UsageError
@@ -170,6 +172,16 @@ def test_a_games_class_is_given_from_python_and_kept_with_the_run():
     resumed = runner.run({"resume": result.path, "trainer.total_steps": 16})
     assert resumed.env_steps == 16
     assert groups_in(resumed) == {"toy": ["toy_0", "toy_1", "toy_2"]}
+
+
+def test_an_id_that_gymnasium_has_too_gets_a_warning(monkeypatch, caplog):
+    train(TURNS, DQN, "trainer.total_steps=30")
+    assert "both have" not in caplog.text
+    monkeypatch.setitem(
+        gym.registry, "Turns-v0", gym.envs.registration.EnvSpec("Turns-v0", Counter)
+    )
+    assert train(TURNS, DQN, "trainer.total_steps=30").episodes == 3
+    assert caplog.text.count("both have a Turns-v0, and this run has Gymnasium's") == 1
 
 
 def test_agents_may_be_numbers():

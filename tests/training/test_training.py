@@ -80,6 +80,14 @@ def test_the_warm_up_is_uniform_in_the_bounds_and_ends_on_the_step():
     assert by_policy == [[False, False, True]] * 2 + [[False, True, True]] * 2
 
 
+@pytest.mark.parametrize("total_steps", [10, 21, 22])
+def test_a_run_that_ends_before_its_first_update_says_so(total_steps, caplog):
+    run = f"trainer.warmup_steps=20 trainer.update_per_step=0.5 trainer.total_steps={total_steps}"
+    result = train(COUNTER, "policy=dqn", SMALL, NO_TESTS, run)
+    assert result.gradient_steps == (total_steps == 22)
+    assert ("so it learns nothing" in caplog.text) == (result.gradient_steps == 0)
+
+
 class AlwaysHalf(runner.policies.SAC):
     def act(self, obs, noise):
         return runner.policies.Act(torch.zeros(len(obs), 1))

@@ -44,8 +44,17 @@ def is_pettingzoo_env(env: Any) -> bool:
 
 def registered_game(name: str) -> Any:
     """Return PettingZoo's EnvSpec for an id that Gymnasium lacks, or None."""
+    return None if name in gym.registry else _spec_of(name)
+
+
+def is_in_both_registries(name: str) -> bool:
+    """Return whether a Gymnasium env hides a game that has the same id."""
+    return name in gym.registry and _spec_of(name) is not None
+
+
+def _spec_of(name: str) -> Any:
     zoo: Any = sys.modules.get("pettingzoo")
-    for form in _FORMS if hasattr(zoo, "spec") and name not in gym.registry else ():
+    for form in _FORMS if hasattr(zoo, "spec") else ():
         with contextlib.suppress(zoo.env_registry.exceptions.PettingZooRegistryError):
             return zoo.spec(form, name)
     return None
