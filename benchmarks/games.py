@@ -68,11 +68,13 @@ def tic_tac_toe(root: Path, seeds: list[int]) -> None:
 
 
 def connect_four(root: Path, seeds: list[int]) -> None:
-    print("| Seed | Minutes | Opponent | Won | Drew | Lost |\n" + "|---" * 6 + "|")
-    for seed in seeds or [0]:
+    print("| Encoder | Seed | Minutes | Opponent | Won | Drew | Lost |\n" + "|---" * 7 + "|")
+    seeds = seeds or [2, 3, 4]  # the seeds 0 and 1 were seen before the encoder was chosen
+    for encoder, seed in [*(("lines", seed) for seed in seeds), ("none", seeds[0])]:
+        words = ["experiment=connect_four", *["policy.encoder=null"] * (encoder == "none")]
         with contextlib.chdir(CONNECT_FOUR):
-            run = trained(root, "connect-four", seed, "experiment=connect_four")
-        times = [row["time"] for row in run.result().curves()]
+            run = trained(root, f"connect-four-{encoder}", seed, *words)
+        minutes = np.ptp([row["time"] for row in run.result().curves()]) / 60
         for depth, counts_lines in ((2, False), (2, True), (4, False)):
             search = f"_target_:connect_four.search,depth:{depth},counts_lines:{counts_lines}"
             words = [f"opponent={{{search}}}", f"agents.test_opening={2 * counts_lines}"]
@@ -81,7 +83,7 @@ def connect_four(root: Path, seeds: list[int]) -> None:
             means = evaluate(saved, with_env_settings(saved, words), games, seed).info_means
             shares = " | ".join(f"{means[key]:.1%}" for key in ("win", "draw", "loss"))
             name = f"Depth {depth}" + ", counting open lines" * counts_lines
-            print(f"| {seed} | {(times[-1] - times[0]) / 60:.1f} | {name} | {shares} |", flush=True)
+            print(f"| {encoder} | {seed} | {minutes:.1f} | {name} | {shares} |", flush=True)
 
 
 def scripted(observation, info, lead=0.2):

@@ -21,24 +21,34 @@ _WIN = 10_000
 _WORTH = np.array([0, 1, 4, 16, _WIN])  # of a line that is still open, by the pieces in it
 
 
-class Board(nn.Module):
-    """Finds patterns in each window of 4 by 4, and sums up those around each cell.
+class OpenLines(nn.Module):
+    """Describes each column by the lines of four that can still be completed in its empty cells.
 
-    A third plane, of ones, tells an empty cell from the padding.
+    It is told which cells form a line, and learns what that is worth. All columns share weights.
     """
 
-    def __init__(self, observation_space, patterns=48, per_cell=4):
+    def __init__(self, observation_space, hidden=48, per_column=12):
         super().__init__()
-        self.layers = nn.Sequential(
-            nn.Conv2d(3, patterns, 4, padding=2),
-            nn.ReLU(),
-            nn.Conv2d(patterns, per_cell, 4, padding=1),
-            nn.Flatten(),
+        cells_of_lines = torch.zeros(len(LINES), ROWS * COLUMNS)
+        self.register_buffer("cells_of_lines", cells_of_lines.scatter(1, torch.tensor(LINES), 1))
+        self.register_buffer("rows", torch.arange(ROWS)[:, None])
+        self.column = nn.Sequential(
+            nn.Linear(ROWS * 7, hidden), nn.ReLU(), nn.Linear(hidden, per_column), nn.Flatten()
         )
 
     def forward(self, obs):
-        planes = obs["observation"].float().movedim(-1, 1)
-        return self.layers(torch.cat([planes, torch.ones_like(planes[:, :1])], 1))
+        pieces = obs["observation"].float().flatten(1, 2).mT  # [batch, side, cell]
+        in_line = pieces @ self.cells_of_lines.T
+        is_open = in_line.flip(1) == 0  # the other side has no piece in it
+        kinds = torch.cat([is_open & (in_line == count) for count in (1, 2, 3)], 1).float()
+        empty = 1 - pieces.sum(1, keepdim=True)
+        # Seven numbers for a cell: its open lines of each side and kind, and whether it is empty.
+        cells = torch.cat([kinds @ self.cells_of_lines * empty, empty], 1)
+        cells = cells.unflatten(2, (ROWS, COLUMNS))
+        # Each column is turned to begin at the cell in which its next piece would land.
+        landing = cells[:, -1:].sum(2, keepdim=True).long() - 1
+        upwards = cells.gather(2, ((landing - self.rows) % ROWS).expand_as(cells))
+        return self.column(upwards.flatten(1, 2).mT)
 
 
 def search(observation, info, depth=2, counts_lines=False):

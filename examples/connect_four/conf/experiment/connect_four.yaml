@@ -2,7 +2,12 @@ defaults:
   - override /env: pettingzoo:classic/connect_four-v3
   - override /policy: dqn
 
-test_opponent: connect_four:search
+test_opponent:
+  _target_: connect_four.search
+  counts_lines: true # without it, the search is soon too weak to tell checkpoints apart
+
+agents:
+  test_opening: 2 # or the two would repeat a few games
 
 collector:
   num_envs: 32
@@ -12,18 +17,18 @@ buffer:
 
 policy:
   encoder:
-    _target_: connect_four.Board
+    _target_: connect_four.OpenLines
   hidden_sizes: [128]
   lr: lin_1.5e-3
-  gamma: 0.85 # so that threats, which are a few moves off, stand out
+  gamma: 0.97
   n_step: 1
-  epsilon: lin_0.4_to_0.1 # without many random moves, it meets too few kinds of board
+  epsilon: lin_0.3_to_0.05 # without many random moves, it meets too few kinds of board
   double: false
   target_update: 200
 
 trainer:
-  total_steps: 2_400_000
+  total_steps: 2_000_000
   update_per_step: 0.0625
   batch_size: 128
-  step_per_epoch: 300_000
+  step_per_epoch: 200_000
   episode_per_test: 300
