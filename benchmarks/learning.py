@@ -40,11 +40,15 @@ SHORT_CUE = ("+env.kwargs.delay=4", "policy.memory=gru", "trainer.step_per_epoch
 # Their presets were changed after the first five seeds had been seen.
 TUNED_ON_FIRST_SEEDS = (
     "qrdqn/CartPole-v1",
+    "pqn/CartPole-v1",
     "sac/CartPole-v1",
     "trpo/Pendulum-v1",
     "dqn/MountainCar-v0",
     "ppo/LunarLanderContinuous-v3",
+    "sac/LunarLanderContinuous-v3",
+    "ppo/BipedalWalker-v3",
     "crossq/BipedalWalker-v3",
+    "sac/PointMaze_UMaze-v3",
 )
 
 
