@@ -121,7 +121,7 @@ def test_naming_only_one_team_leaves_the_other_a_team():
     ],
 )
 def test_scores_that_would_mislead_get_one_warning(settings, warning, caplog):
-    train(DQN, "trainer.total_steps=4", settings)
+    train(DQN, "trainer.total_steps=4 trainer.warmup_steps=0", settings)
     assert [warning in text for text in caplog.messages] == [True] * bool(warning)
 
 
