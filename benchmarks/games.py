@@ -121,7 +121,7 @@ def simple_spread(root: Path, seeds: list[int]) -> None:
     low, high = mean_return(lambda *_: int(rng.integers(5))), mean_return(scripted)
     print(f"Random play scores {low:.2f}, and the scripted controller {high:.2f}.\n")
     print("| Critic | Seed | Return | Of the way | Minutes |\n" + "|---" * 5 + "|")
-    for seed in seeds or [0]:
+    for seed in seeds or [0, 1]:
         for name, hidden in (("central", "[state]"), ("own", "null")):
             words = f"env={SPREAD}", "policy=ppo", f"policy.critic_only={hidden}"
             run = trained(root, f"spread-{name}", seed, *words)
