@@ -41,10 +41,14 @@ def agent_settings(config: dict[str, Any]) -> AgentSettings:
     return AgentSettings.check(config.get("agents") or {}, "agents")
 
 
+def fixed_opponents(config: dict[str, Any]) -> list[Opponent]:
+    """Return the opponents of training that do not change as the learner does."""
+    return [each for each in listed(config.get("opponent")) if each not in ("self", "pool")]
+
+
 def terms_of_tests(config: dict[str, Any]) -> tuple[Any, ...]:
     """Return whom a game's tests play, and how, as far as that is known before the env is made."""
-    fixed = [each for each in listed(config.get("opponent")) if each not in ("self", "pool")]
-    opponents = listed(config.get("test_opponent")) or fixed or ["random"]
+    opponents = listed(config.get("test_opponent")) or fixed_opponents(config) or ["random"]
     agents = config.get("agents") or {}
     return opponents, agents.get("sides"), agents.get("test_opening") or 0
 

@@ -7,7 +7,7 @@ import torch
 from runner.collect.games.pairings import SELF, Pairings
 from runner.collect.games.players import Lineup
 from runner.collect.games.seating import OPENING, GameCollector, Seating
-from runner.config.games import Opponent, agent_settings, listed
+from runner.config.games import Opponent, agent_settings, fixed_opponents, listed
 from runner.config.schema import Config
 from runner.core.errors import UsageError
 from runner.core.noise import GlobalStreams
@@ -34,7 +34,7 @@ def with_test_opponent(config: Config, *, beside_others: bool = False) -> Config
             )
         return config | {"test_opponent": as_setting(given, "test_opponent")}
     trained = listed(config.get("opponent"))
-    fixed = [each for each in by_label(trained)[1].values() if each not in (SELF, POOL)]
+    fixed = list(by_label(fixed_opponents(config))[1].values())
     if not fixed and (POOL in trained or _looks_zero_sum(config, beside_others)):
         fixed = [RANDOM]
     return config | {"test_opponent": as_setting(fixed or [SELF], "opponent")}

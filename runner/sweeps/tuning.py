@@ -229,9 +229,9 @@ def _goal_of(job: JobFiles) -> Goal:
     return Goal.of(job.plan().config()["trainer"])
 
 
-def _unequal_tests(*plans: Plan) -> str | None:
+def _unequal_tests(plan: Plan, first: Plan) -> str | None:
     """Return a warning if the tests of two trials differ, so that their scores do not compare."""
-    one, other = (plan.config() for plan in plans)
+    one, other = plan.config(), first.config()
     if as_tested(one)["env"] != as_tested(other)["env"]:
         return (
             "The trials are tested on different envs, so the study will favour the easiest. "
